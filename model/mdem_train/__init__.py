@@ -1,0 +1,1 @@
+"""The MDEM network, and the tools that train, export and evaluate it."""
