@@ -1,0 +1,47 @@
+"""The `mdem` command. Its modules import their heavy dependencies only when they run, so that `--help` is quick."""
+
+import sys
+import warnings
+from importlib.metadata import entry_points, version
+from typing import Annotated
+
+import typer
+
+from mdem.errors import MdemError
+
+
+def build_app() -> typer.Typer:
+    # Imported here, so that each name in this package stays that of a module.
+    from mdem.cli import predict, review, serve, survey
+
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_root)
+    for command in (serve.serve, predict.predict, survey.survey, review.review):
+        app.command()(command)
+    # The training commands arrive this way, so that `mdem` never imports `mdem_train`.
+    for entry in entry_points(group="mdem.commands"):
+        app.command(entry.name)(entry.load())
+    return app
+
+
+def main() -> None:
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # Broken EXIF and large frames are dealt with in `imaging`.
+    try:
+        build_app()()
+    except MdemError as error:
+        typer.secho(f"Error: {error.detail}", fg="red", err=True)
+        sys.exit(1)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"mdem {version('mdem')}")
+        raise typer.Exit
+
+
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Tells whether pavement is damaged, how, and where in the photo."""

@@ -1,0 +1,104 @@
+"""`mdem predict`: answers for photos on disk."""
+
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mdem.cli.options import DeviceOption, ModelOption, RegionOption, ThresholdOption, TilesOption
+from mdem.errors import DataError, ImageError
+from mdem.settings import DEFAULT_TILES
+
+if TYPE_CHECKING:
+    from mdem.answers import Classification
+
+
+def predict(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Photos, or folders to search for photos.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON answer a line, and no table.")] = False,
+    heatmaps: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write each photo with its heatmap into this folder.")
+    ] = None,
+    model: ModelOption = None,
+    device: DeviceOption = "auto",
+    threshold: ThresholdOption = None,
+    region: RegionOption = None,
+    tiles: TilesOption = DEFAULT_TILES,
+) -> None:
+    """Say for each photo whether the pavement is damaged, and how."""
+    from mdem import Inspector, overlay
+    from mdem.parallel import ordered_map
+
+    photos = _find_photos(paths)
+    targets = _overlay_paths(photos, heatmaps) if heatmaps else {}
+    with Inspector(model, device) as inspector:
+
+        def judge(photo: Path) -> "Classification | ImageError":
+            try:
+                inspection = inspector.inspect(photo, region=region, tiles=tiles)
+                if targets:
+                    _write(targets[photo], overlay.encode(overlay.render(photo, inspection.grid())))
+            except ImageError as error:
+                return error
+            return inspection.classify(threshold)
+
+        names = [typer.format_filename(photo) for photo in photos]
+        width = max(map(len, ["photo", *names]))
+        damaged = failed = 0
+        for index, answer in enumerate(ordered_map(judge, photos, inspector.concurrency)):
+            if index == 0 and not as_json:
+                typer.secho(f"{'photo':{width}}  damage  verdict", bold=True)
+            typer.echo(_json(photos[index], answer) if as_json else f"{names[index]:{width}}  {_verdict(answer)}")
+            if isinstance(answer, ImageError):
+                failed += 1
+            else:
+                damaged += answer.damaged
+    typer.echo(
+        f"{damaged} damaged, {len(photos) - damaged - failed} sound, {failed} not judged "
+        f"({inspector.model_id} on {inspector.device})",
+        err=True,
+    )
+    if failed:
+        raise typer.Exit(1)
+
+
+def _find_photos(paths: list[Path]) -> list[Path]:
+    from mdem.imaging import FORMATS, find_images
+
+    photos = []
+    for path in paths:
+        found = find_images(path) if path.is_dir() else [path]
+        if not found:
+            raise DataError("no_images", f"{path} holds no {FORMATS} file.")
+        photos += found
+    return photos
+
+
+def _overlay_paths(photos: list[Path], folder: Path) -> dict[Path, Path]:
+    """The photos' folders are mirrored, and their whole names kept, so that no overlay replaces another or a photo."""
+    absolute = {photo: Path(os.path.normpath(photo.absolute())) for photo in photos}
+    root = os.path.commonpath([path.parent for path in absolute.values()])
+    return {photo: folder / f"{path.relative_to(root)}.heatmap.jpg" for photo, path in absolute.items()}
+
+
+def _write(path: Path, content: bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise DataError("cannot_write", f"{path} cannot be written: {error.strerror}.") from error
+
+
+def _json(photo: Path, answer: "Classification | ImageError") -> str:
+    if isinstance(answer, ImageError):
+        return json.dumps({"path": str(photo), "error": {"code": answer.code, "detail": answer.detail}})
+    return json.dumps({"path": str(photo), **answer.model_dump()})
+
+
+def _verdict(answer: "Classification | ImageError") -> str:
+    if isinstance(answer, ImageError):
+        return typer.style(f"{'-':>6}  not judged: {answer.detail}", fg="yellow")
+    verdict = typer.style(", ".join(answer.types) or answer.label, fg="red" if answer.damaged else "green")
+    return f"{answer.probability:6.2f}  {verdict}"

@@ -1,0 +1,32 @@
+"""Refuses frames that show nothing to judge, which a model would call sound road."""
+
+import numpy as np
+
+from mdem.errors import ImageError
+from mdem.settings import MIN_SIDE
+
+DARK = 16
+BRIGHT = 245
+FLAT = 3
+
+
+def require_size(width: float, height: float) -> None:
+    if min(width, height) < MIN_SIDE:
+        raise ImageError(
+            "too_small",
+            f"Only {width:.0f}×{height:.0f} pixels are there to judge, and each side needs at least {MIN_SIDE}. "
+            "Use a larger photo or region.",
+        )
+
+
+def require_content(pixels: np.ndarray) -> None:
+    """Check RGB bytes, as the model would get them."""
+    step = max(1, len(pixels) // 64)
+    levels = np.sort(pixels[::step, ::step].sum(axis=2, dtype=np.uint16), axis=None) / 3
+    low, high = levels[len(levels) // 50], levels[-len(levels) // 50]
+    if high < DARK:
+        raise ImageError("too_dark", "The photo is black or nearly so. Check the light, the exposure and the lens cap.")
+    if low > BRIGHT:
+        raise ImageError("too_bright", "The photo is blown out to white. Shorten the exposure.")
+    if high - low < FLAT:
+        raise ImageError("blank", "The photo is one flat colour. Check that the camera sees the road.")
