@@ -1,10 +1,11 @@
 """What every data format is read into."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 Task = Literal["boxes", "classes"]
+Split = Literal["train", "val", "test"]
 
 
 class Box(NamedTuple):
@@ -28,6 +29,15 @@ class Frame:
     types: frozenset[str]  # The types that are in the frame.
     known: frozenset[str]  # The types that were looked for. The others are unknown here, not absent.
     boxes: tuple[Box, ...] | None = None  # None where the labels do not say where the damage is.
+    region: tuple[float, float, float, float] | None = None  # The part that the labels speak of, in fractions.
+
+
+class LeftOut(NamedTuple):
+    """A file that is not used. Files with the same `reason` are listed together."""
+
+    path: Path
+    reason: str
+    twin: Path | None = None  # The image that it duplicates.
 
 
 @dataclass(frozen=True)
@@ -38,3 +48,28 @@ class Corpus:
     types: tuple[str, ...]
     train: list[Frame]
     val: list[Frame]
+    left_out: list[LeftOut] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # What was decided on the user's behalf.
+
+
+@dataclass
+class DataSet:
+    """One source as it lies on disk. Frames that are in no split are under None."""
+
+    root: Path
+    task: Task
+    splits: dict[Split | None, list[Frame]] = field(default_factory=dict)
+    undamaged_names: set[str] = field(default_factory=set)  # Its classes or categories that are no damage.
+
+    @property
+    def frames(self) -> list[Frame]:
+        return [frame for frames in self.splits.values() for frame in frames]
+
+    @property
+    def held_out(self) -> Split | None:
+        """The split to validate on, if there is one."""
+        return "val" if self.splits.get("val") else "test" if self.splits.get("test") else None
+
+    @property
+    def for_scoring(self) -> list[Frame]:
+        return self.splits[self.held_out] if self.held_out else self.frames

@@ -1,0 +1,89 @@
+"""COCO files, as the standard has them and as CVAT, Roboflow and Label Studio save them."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, FiniteFloat, ValidationError
+
+from mdem.errors import DataError
+from mdem_train.data.sheets import Drawn, LabelFile, Sheet
+
+Id = int | str
+
+
+class _Image(BaseModel, coerce_numbers_to_str=True):
+    id: Id
+    file_name: str
+    width: FiniteFloat | None = None
+    height: FiniteFloat | None = None
+    group: str | None = None
+
+
+class _Annotation(BaseModel):
+    image_id: Id
+    category_id: Id
+    bbox: list[FiniteFloat] | None = None
+    segmentation: Any = None  # Only looked at where there is no box.
+
+
+class _Category(BaseModel, coerce_numbers_to_str=True):
+    id: Id
+    name: str
+    supercategory: str | None = None
+
+
+class _Coco(BaseModel):
+    images: list[_Image]
+    annotations: list[_Annotation]
+    categories: list[_Category]
+
+
+def read_coco(file: Path) -> LabelFile | None:
+    """The labels in `file`, or None if it is JSON of another kind."""
+    content = file.read_bytes()
+    try:
+        document = json.loads(content)
+    except ValueError as error:
+        if b'"images"' not in content and b'"annotations"' not in content and content.strip():
+            return None
+        raise DataError("bad_labels", f"{file} is not valid JSON: {error}. Export the labels again.") from error
+    if not (isinstance(document, dict) and "images" in document and document.get("annotations") is not None):
+        return None
+    try:
+        coco = _Coco.model_validate(document)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"][:3]))
+        raise DataError("bad_labels", f"{file} is not valid COCO at {where}: {first['msg']}.") from error
+
+    names = {str(category.id): category.name.strip() for category in coco.categories}
+    images = {str(image.id): image for image in coco.images}
+    if len(images) < len(coco.images):
+        raise DataError("bad_labels", f"{file} gives several images the same id, so their boxes cannot be told apart.")
+    drawn = defaultdict(list)
+    for index, annotation in enumerate(coco.annotations):
+        for field, known in ("category_id", names), ("image_id", images):
+            if str(value := getattr(annotation, field)) not in known:
+                raise DataError("bad_labels", f"{file} does not list the {field} {value} of annotations.{index}.")
+        drawn[str(annotation.image_id)].append(Drawn(names[str(annotation.category_id)], _corners(annotation)))
+
+    # Roboflow lists the project's name as a category: the parent of all the others, with no boxes of its own.
+    parents = {c.supercategory for c in coco.categories if c.supercategory != c.name}
+    used = {box.name for boxes in drawn.values() for box in boxes}
+    sheets = [
+        Sheet((image.file_name,), (image.width or 0, image.height or 0), drawn[key], image.group)
+        for key, image in images.items()
+    ]
+    return LabelFile(file, {name for name in names.values() if name in used or name not in parents}, sheets)
+
+
+def _corners(annotation: _Annotation) -> tuple[float, float, float, float] | None:
+    match annotation.bbox, annotation.segmentation:
+        case [x, y, width, height], _:
+            return x, y, x + width, y + height
+        case _, [[int() | float(), _, *_], *_] as polygons:
+            xs, ys = ([value for polygon in polygons for value in polygon[axis::2]] for axis in (0, 1))
+            return min(xs), min(ys), max(xs), max(ys)
+    return None

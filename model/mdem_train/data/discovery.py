@@ -1,0 +1,90 @@
+"""Finds the data sets in the paths that the user gave, whatever their format."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from mdem.errors import DataError
+from mdem_train.data.boxes import LABEL_SUFFIXES, read_boxes
+from mdem_train.data.folders import read_class_folders
+from mdem_train.data.frames import DataSet, LeftOut
+from mdem_train.data.layout import is_image, printable, walk
+from mdem_train.data.names import NO_CLASS, named_by
+
+FORMATS = "a folder with one folder of images for each class, COCO or Pascal VOC labels, or a reviewed survey"
+UNLABELLED = "no labels"
+
+
+def find_data_sets(paths: Sequence[Path], undamaged: str | None, left_out: list[LeftOut]) -> list[DataSet]:
+    """Every data set under `paths`, once. What is found but cannot be used is added to `left_out`."""
+    joined: dict[tuple[Path, str], DataSet] = {}
+    for path in paths:
+        # Links are not resolved: their names, and not their targets', are the names of classes and splits.
+        for data in _read(Path(os.path.abspath(path)), undamaged, left_out):  # noqa: PTH100
+            into = joined.setdefault((data.root, data.task), DataSet(data.root, data.task))
+            into.undamaged_names |= data.undamaged_names
+            for split, frames in data.splits.items():
+                into.splits[split] = list({f.path: f for f in [*into.splits.get(split, []), *frames]}.values())
+    for data in joined.values():
+        # A file with all the labels often lies beside the files that split them.
+        placed = {frame.path for split, frames in data.splits.items() if split for frame in frames}
+        data.splits[None] = [frame for frame in data.splits.get(None, []) if frame.path not in placed]
+    return list(joined.values())
+
+
+def name_sources(sets: Sequence[DataSet]) -> None:
+    """Name each data set's frames after its folder, and the folders above it where names clash."""
+    roots = {data.root for data in sets}
+    depth = dict.fromkeys(roots, 1)
+    while True:
+        names = {root: printable("/".join(root.parts[-depth[root] :])) for root in roots}
+        uses = Counter(names.values())
+        if len(uses) == len(roots):
+            break
+        depth = {root: depth[root] + (uses[names[root]] > 1) for root in roots}
+    for data in sets:
+        name = names[data.root]
+        for frames in data.splits.values():
+            frames[:] = [replace(frame, source=name) for frame in frames]
+
+
+def check_undamaged(sets: Sequence[DataSet], undamaged: str | None) -> None:
+    """A misspelt `--undamaged` would otherwise turn sound road into a type of damage."""
+    found = {name for data in sets for name in data.undamaged_names}
+    if undamaged in (None, NO_CLASS) or any("," in name for name in named_by(undamaged, found)):
+        return
+    for name in str(undamaged).split(","):
+        if not named_by(name, found):
+            classes = sorted(found.union(*{frame.known for data in sets for frame in data.frames}))
+            raise DataError(
+                "undamaged_class", f"--undamaged names `{name}`, but the classes are: {', '.join(classes)}."
+            )
+
+
+def _read(path: Path, undamaged: str | None, left_out: list[LeftOut]) -> list[DataSet]:
+    if not path.exists():
+        raise DataError("no_data", f"{path} does not exist.")
+    already = len(left_out)
+    if path.is_dir():
+        sets = _read_folder(path, undamaged, left_out)
+    else:
+        sets = read_boxes(path.parent, [path] if path.suffix.lower() in LABEL_SUFFIXES else [], undamaged, left_out)
+    if sets := [data for data in sets if data.frames]:
+        return sets
+    if faults := [item for item in left_out[already:] if item.reason != UNLABELLED]:
+        raise DataError("no_data", f"Nothing in {path} can be used. For example, {faults[0].path}: {faults[0].reason}.")
+    raise DataError("no_data", f"{path} holds no labelled images. Give {FORMATS}.")
+
+
+def _read_folder(top: Path, undamaged: str | None, left_out: list[LeftOut]) -> list[DataSet]:
+    files = [folder / name for folder, _, names in walk(top) for name in names]
+    images = list(filter(is_image, files))
+    already = len(left_out)
+    sets = read_boxes(top, [file for file in files if file.suffix.lower() in LABEL_SUFFIXES], undamaged, left_out)
+    sets = sets or read_class_folders(top, images, undamaged)
+    # An image that nobody labelled is not known to be undamaged.
+    seen = {frame.path for data in sets for frame in data.frames} | {item.path for item in left_out[already:]}
+    left_out += [LeftOut(image, UNLABELLED) for image in images if image not in seen]
+    return sets

@@ -1,0 +1,52 @@
+"""Class folders: each image lies in a folder named for its one class."""
+
+from pathlib import Path
+
+from mdem_train.data.frames import DataSet, Frame, Split
+from mdem_train.data.layout import CONTAINERS, folder_split, group_of, locate, printable
+from mdem_train.data.names import undamaged_classes
+
+Placed = tuple[Path, str, Split | None]  # An image, its class and its split.
+
+
+def read_class_folders(top: Path, images: list[Path], undamaged: str | None) -> list[DataSet]:
+    """The data sets under `top`, laid out as `CLASS/`, `SPLIT/CLASS/` or `CLASS/SPLIT/`. Deeper folders are free."""
+    # An unpacked archive often wraps the classes in one more folder.
+    while len(inner := {image.relative_to(top).parts[0] for image in images}) == 1 and (top / min(inner)).is_dir():
+        top /= min(inner)
+    places = {folder: _place(top, folder) for folder in {image.parent for image in images}}
+    by_root: dict[Path, list[Placed]] = {}
+    for image in images:
+        root, name, split = places[image.parent]
+        if name is not None:
+            by_root.setdefault(root, []).append((image, printable(name), split))
+    return [_data_set(root, placed, undamaged) for root, placed in by_root.items()]
+
+
+def _place(top: Path, folder: Path) -> tuple[Path, str | None, Split | None]:
+    """The data set, class and split of the images in `folder`."""
+    root, split = locate(top, top)
+    parts = [part for part in folder.relative_to(top).parts if part.lower() not in CONTAINERS]
+    at = next((index for index, part in enumerate(parts) if folder_split(part)), None)
+    if at is None:
+        return root, parts[0] if parts else None, split
+    before, split, after = parts[:at], folder_split(parts[at]), parts[at + 1 :]
+    if before and not after and not _has_class_folders(top.joinpath(*before)):
+        return root, before[0], split
+    return top.joinpath(*before) if before else root, after[0] if after else None, split
+
+
+def _has_class_folders(folder: Path) -> bool:
+    """Tells a data set with an unlabelled `test/` from a class that is divided into splits."""
+    return any(inner.name.lower() not in CONTAINERS for inner in folder.glob("[!.]*/[!.]*/"))
+
+
+def _data_set(root: Path, placed: list[Placed], undamaged: str | None) -> DataSet:
+    classes = {name for _, name, _ in placed}
+    sound = undamaged_classes(classes, undamaged, printable(root))
+    known = frozenset(classes - sound)
+    data = DataSet(root, "classes", undamaged_names=sound)
+    for image, name, split in placed:
+        types = known & {name}
+        data.splits.setdefault(split, []).append(Frame(image, root.name, group_of(image), bool(types), types, known))
+    return data
