@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 from mdem.errors import DataError
@@ -83,7 +84,14 @@ def _read_folder(top: Path, undamaged: str | None, left_out: list[LeftOut]) -> l
     images = list(filter(is_image, files))
     already = len(left_out)
     sets = read_boxes(top, [file for file in files if file.suffix.lower() in LABEL_SUFFIXES], undamaged, left_out)
-    sets = sets or read_class_folders(top, images, undamaged)
+    if not sets:
+        sets = read_class_folders(top, images, undamaged)
+    elif all(top in data.root.parents for data in sets):  # A folder of data sets, of which some may be class folders.
+        boxed = [path for data in sets for path in (data.root, *(frame.path for frame in data.frames))]
+        taken = {path.relative_to(top).parts[0] for path in boxed if path.is_relative_to(top)}
+        for name, inside in groupby(images, lambda image: image.relative_to(top).parts[0]):
+            if name not in taken and (top / name).is_dir():
+                sets += read_class_folders(top / name, list(inside), undamaged)
     # An image that nobody labelled is not known to be undamaged.
     seen = {frame.path for data in sets for frame in data.frames} | {item.path for item in left_out[already:]}
     left_out += [LeftOut(image, UNLABELLED) for image in images if image not in seen]

@@ -4,6 +4,7 @@ import re
 import sys
 import unicodedata
 from collections.abc import Collection, Iterable
+from functools import cache
 
 from rich.prompt import Prompt
 
@@ -97,7 +98,7 @@ def undamaged_classes(classes: Collection[str], option: str | None, source: str)
             return recognised
         all_damage = set(map(name_key, classes)) <= set(map(name_key, (*SHIPPED_TYPES, DAMAGE)))
         if recognised or not (all_damage or option):
-            return undamaged_classes(classes, _ask(sorted(classes), source), source)
+            return undamaged_classes(classes, _ask(tuple(sorted(classes)), source), source)
     if clash := named_by(NORMAL, classes) - chosen:
         raise DataError(
             "undamaged_class",
@@ -107,13 +108,18 @@ def undamaged_classes(classes: Collection[str], option: str | None, source: str)
     return chosen
 
 
-def _ask(classes: list[str], source: str) -> str:
+def _ask(classes: tuple[str, ...], source: str) -> str:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise DataError(
             "undamaged_class",
             f"Which class of {source} is undamaged road: {', '.join(classes)}? "
             f"Say so with --undamaged NAME, or --undamaged {NO_CLASS} if all of them are damage.",
         )
+    return _prompt(classes)
+
+
+@cache  # Data sets with the same classes need one answer.
+def _prompt(classes: tuple[str, ...]) -> str:
     return Prompt.ask("Which class is undamaged road?", choices=[*classes, NO_CLASS], case_sensitive=False)
 
 

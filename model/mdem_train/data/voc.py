@@ -1,7 +1,8 @@
 """Pascal VOC files, of which RDD2022 has one for each image."""
 
 import math
-from pathlib import Path
+import os
+from pathlib import Path, PureWindowsPath
 from xml.etree import ElementTree
 
 from mdem.errors import DataError
@@ -22,6 +23,8 @@ def read_voc(file: Path) -> LabelFile | None:
         raise DataError("bad_labels", f"not valid Pascal VOC: {error}") from error
     # The file's own name counts first, because <filename> goes stale when a pair of files is renamed.
     stated = root.findtext("filename", "").strip()
+    if os.path.exists(file.parent / f"{PureWindowsPath(stated).stem}{file.suffix}"):  # noqa: PTH110
+        stated = ""  # That image has a label file of its own.
     return LabelFile(file, {box.name for box in drawn}, [Sheet((file.stem, stated), size, drawn)])
 
 

@@ -50,6 +50,10 @@ def sweep(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> tuple[n
     return true, called - true
 
 
+def calibration_bins(scores: np.ndarray) -> np.ndarray:
+    return np.minimum(scores * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
+
+
 def ranking(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Columns:
     """The measures that need no threshold."""
     true, false = sweep(truth, scores, weights)
@@ -59,8 +63,7 @@ def ranking(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Colum
     for percent in 90, 95:
         best = np.where(100 * true >= percent * true[:, -1:], precision, 0).max(axis=1)
         figures[f"precision_at_{percent}_recall"] = np.where(np.isnan(auc), np.nan, best)
-    bins = np.minimum(scores * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
-    excess = weights @ (np.eye(CALIBRATION_BINS)[bins] * (scores - truth)[:, None])
+    excess = weights @ (np.eye(CALIBRATION_BINS)[calibration_bins(scores)] * (scores - truth)[:, None])
     return figures | {"calibration_error": ratio(np.abs(excess).sum(axis=1), weights.sum(axis=1))}
 
 

@@ -1,0 +1,78 @@
+"""What an evaluation finds. `Evaluation` is the JSON file."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from mdem.answers import ModelInfo
+from mdem_train.data.frames import Split
+from mdem_train.evaluation.measures import Scores
+
+FORMAT_VERSION = 1
+
+Kind = Literal["missed", "false_alarm", "wrong_type"]
+
+# The figures that tables show, in order, with their names for people.
+DETECTION = {
+    "auc": "AUC",
+    "balanced_accuracy": "Balanced accuracy",
+    "recall": "Damage found (recall)",
+    "specificity": "Sound road passed",
+    "precision": "Precision",
+    "f1": "F1",
+    "accuracy": "Accuracy",
+}
+CLASSIFICATION = {
+    "type_accuracy": "Likeliest type right",
+    "type_auc": "Type AUC",
+    "peak_in_box": "Heatmap peak in a box",
+    "accuracy": "Accuracy",
+    "auc_weighted": "AUC, weighted",
+    "auc_macro": "AUC, macro",
+}
+BOTH = {
+    "precision_weighted": "Precision, weighted",
+    "precision_macro": "Precision, macro",
+    "recall_weighted": "Recall, weighted",
+    "recall_macro": "Recall, macro",
+    "f1_weighted": "F1, weighted",
+    "f1_macro": "F1, macro",
+    "precision_at_90_recall": "Precision at 90% recall",
+    "precision_at_95_recall": "Precision at 95% recall",
+    "calibration_error": "Calibration error",
+}
+TITLES = {"detection": DETECTION | BOTH, "classification": CLASSIFICATION | BOTH}
+
+
+class Refusal(BaseModel):
+    path: str
+    damaged: bool
+    code: str
+    detail: str
+
+
+class Mistake(BaseModel):
+    path: str
+    kind: Kind
+    truth: list[str]
+    label: str
+    probability: float  # That of `label` where the type is wrong, and otherwise that of damage.
+
+
+class DataSetResult(BaseModel):
+    path: str
+    split: Split | None  # None where everything was scored.
+    scores: Scores | None  # Of the frames that were judged. None if all were refused.
+    foreign_types: list[str]  # Labelled here, but not types of the model. They count for detection only.
+    refused: list[Refusal]
+    mistakes: list[Mistake]
+
+
+class Evaluation(BaseModel):
+    format_version: int = FORMAT_VERSION
+    model: ModelInfo
+    threshold: float
+    tiles: int
+    resamples: int
+    data_sets: dict[str, DataSetResult]
+    left_out: dict[str, list[str]]  # Files that never reached the model, by reason.
