@@ -42,13 +42,13 @@ class Inspector:
         self.metadata = self._runtime.metadata
         self.model_id = self._runtime.info.model
         self.device = self._runtime.info.device
-        self.concurrency = self._runtime.concurrency
+        self.concurrency = self._runtime.engine.concurrency
         """How many calling threads keep the cores and the device busy. More only wait."""
 
     @property
     def healthy(self) -> bool:
         """False after `close`, and while the GPU or its worker thread has failed or hangs. Never blocks."""
-        return self._runtime.healthy
+        return self._runtime.engine.healthy
 
     def info(self) -> ModelInfo:
         return self._runtime.info
@@ -97,11 +97,11 @@ class Inspector:
         started = time.perf_counter()
         pixels = self._pixels(image, parts)
         decoded = time.perf_counter()
-        scores, maps, batch_size = self._runtime.run(pixels)
-        probabilities = views.merge_probabilities(scores, softmax=self.metadata.task == "classes")
-        heatmaps = views.merge_heatmaps(maps, parts, probabilities)
+        scores, maps, batch_sizes = zip(*self._runtime.run(pixels), strict=True)
+        probabilities = views.merge_probabilities(np.array(scores), softmax=self.metadata.task == "classes")
+        heatmaps = views.merge_heatmaps(np.array(maps), parts, probabilities)
         timings = {"decode": decoded - started, "inference": time.perf_counter() - decoded}
-        return Inspection(self.info(), probabilities, heatmaps, timings, batch_size)
+        return Inspection(self.info(), probabilities, heatmaps, timings, batch_sizes[0])
 
     def inspect_many(
         self, images: Iterable[Source], *, region: RegionLike = None, tiles: int = DEFAULT_TILES
@@ -131,7 +131,7 @@ class Inspector:
 
     def close(self) -> None:
         """Finish the work in hand, and free the device."""
-        self._runtime.close()
+        self._runtime.engine.close()
 
     def __enter__(self) -> Self:
         return self

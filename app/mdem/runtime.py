@@ -1,46 +1,88 @@
 """Loads a model file onto a device, and runs it: pixels in, probabilities and heatmaps out."""
 
 import hashlib
-import threading
+import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
-import onnxruntime as ort
 
+from mdem import cuda
 from mdem.answers import ModelInfo
-from mdem.errors import ModelError
+from mdem.batching import Batcher
+from mdem.errors import ImageError, ModelError, OptionError
 from mdem.metadata import Metadata
+from mdem.sessions import CpuEngine, Scores
 from mdem.settings import Device
+
+logger = logging.getLogger(__name__)
 
 
 class Runtime:
     def __init__(self, path: Path, device: Device, threads: int) -> None:
-        if device == "cuda":
-            raise ModelError("no_gpu", "CUDA does not work here.")
+        if device not in get_args(Device):
+            raise OptionError("bad_device", f"The device must be auto, cuda or cpu, not {device!r}.")
+        content = _read(path)
+        # The model always loads on the CPU first, so that a bad file is never blamed on the GPU.
         try:
-            content = path.read_bytes()
-        except OSError as error:
-            raise ModelError("no_model", f"The model {path} cannot be opened: {error.strerror}.") from error
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = 1
-        try:
-            self._session = ort.InferenceSession(content, options, ["CPUExecutionProvider"])
-        except Exception as error:
-            raise ModelError("bad_model", f"{path} is not an ONNX model, or is damaged.") from error
-        self.metadata = Metadata.parse(self._session.get_modelmeta().custom_metadata_map, path)
-        model_id = f"{self.metadata.name}@{hashlib.sha256(content).hexdigest()[:8]}"
-        self.info = ModelInfo(**dict(self.metadata), model=model_id, device="cpu", precision="float32")
-        self.concurrency = threads
-        self.healthy = True
-        self._cores = threading.Semaphore(threads)
-        self.run([np.zeros((self.metadata.size, self.metadata.size, 3), np.uint8)])
+            cpu = CpuEngine(content, threads)
+        except Exception as error:  # ONNX Runtime's errors have no common type.
+            raise _bad_model(path, error) from error
+        self.metadata = Metadata.parse(cpu.session.get_modelmeta().custom_metadata_map, path)
+        example, scores = _warm_up(cpu, self.metadata, path)
 
-    def run(self, images: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, int]:
-        with self._cores:
-            outputs = [self._session.run(["probabilities", "heatmaps"], {"pixels": image[None]}) for image in images]
-        probabilities, heatmaps = map(np.concatenate, zip(*outputs, strict=True))
-        return probabilities, heatmaps, 1
+        self.engine: CpuEngine | Batcher = cpu
+        if device == "cuda" or (device == "auto" and cuda.find_driver()):
+            try:
+                self.engine = cuda.start(content, example, scores, threads)
+            except ModelError as error:
+                if device == "cuda":
+                    raise ModelError(error.code, f"{error.detail} To run without a GPU, use `--device cpu`.") from error
+                logger.warning("Using the CPU, though there is a GPU. %s", error.detail)
+        self.info = ModelInfo(
+            **dict(self.metadata),
+            model=f"{self.metadata.name}@{hashlib.sha256(content).hexdigest()[:8]}",
+            device="cpu" if self.engine is cpu else "cuda",
+            precision="float32" if self.engine is cpu else "float16",
+        )
 
-    def close(self) -> None:
-        self.healthy = False
+    def run(self, images: Sequence[np.ndarray]) -> list[Scores]:
+        """Score uint8 [size, size, 3] images. Blocks, and may be called from many threads."""
+        results = self.engine.run(images)
+        # NaN is below every threshold, so it would pass for sound road.
+        if not all(np.isfinite(scores.probabilities.sum() + scores.heatmaps.sum()) for scores in results):
+            raise ImageError("no_result", "The model's arithmetic overflowed on this photo. Try it on the CPU.")
+        return results
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise ModelError("no_model", f"The model {path} cannot be opened: {error.strerror}.") from error
+
+
+def _warm_up(cpu: CpuEngine, metadata: Metadata, path: Path) -> tuple[np.ndarray, Scores]:
+    """Run grainy asphalt with a dark line across it, and check that the outputs are what the metadata promises."""
+    grain = np.random.default_rng(0).integers(100, 140, (metadata.size, metadata.size, 1), np.uint8)
+    grain[:, metadata.size // 2 : metadata.size // 2 + 3] = 30
+    example = grain.repeat(3, axis=2)
+    try:
+        [scores] = cpu.run([example])
+    except Exception as error:
+        raise _bad_model(path, error) from error
+    outputs = (1 + len(metadata.types),)
+    if scores.probabilities.shape != outputs or scores.heatmaps.shape[:-2] != outputs:
+        raise _bad_model(path, "its outputs do not match its types")
+    if not ((scores.probabilities >= 0) & (scores.probabilities <= 1)).all():
+        raise _bad_model(path, "its outputs are not probabilities")
+    return example, scores
+
+
+def _bad_model(path: Path, cause: object) -> ModelError:
+    return ModelError(
+        "bad_model",
+        f"{path} is damaged, or is not an MDEM model ({str(cause).strip().rpartition(' : ')[2].rstrip('.')}). "
+        "Use an .onnx file written by `mdem train` or `mdem export`.",
+    )

@@ -1,0 +1,1 @@
+"""Benchmarks. docs/performance.md has the commands and the method."""

@@ -1,0 +1,88 @@
+"""The GPU table: `python -m benchmarks.gpu`. With `--device cpu` it is a rehearsal, whose figures mean nothing."""
+
+import subprocess
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+import typer
+
+from benchmarks import photos, servers, table
+from benchmarks.paper import paper_file, paper_network
+from mdem.metadata import SHIPPED_MODEL
+from mdem.parallel import available_cores
+from mdem.runtime import Runtime
+
+
+def main(
+    device: Literal["cuda", "cpu"] = "cuda",
+    seconds: Annotated[float, typer.Option(help="The length of one measurement.")] = 4,
+    rounds: int = 3,
+    quick: Annotated[bool, typer.Option(help="1.5 s, twice, and fewer settings of each server.")] = False,
+    only: Literal["http", "paper"] | None = None,
+    workers: Annotated[list[int] | None, typer.Option(help="Worker counts to try for `mdem serve`.")] = None,
+    model: Path = SHIPPED_MODEL,
+    frames: Annotated[Path, typer.Option(help="A folder of road photos.")] = photos.ROADS,
+) -> None:
+    if quick:
+        seconds, rounds = 1.5, 2
+    gpu = "no GPU: a rehearsal" if device == "cpu" else subprocess.getoutput("nvidia-smi -L").partition(" (UUID")[0]
+    table.print_header(gpu, photos.describe(frames))
+    # The load's processes are forked, which must happen before this process touches CUDA.
+    if only != "paper":
+        over_http(model, device, photos.make_files("1080p", frames), workers, seconds, rounds, quick)
+    if only != "http":
+        against_eager(device, seconds / 3, rounds)
+
+
+def over_http(
+    model: Path, device: str, files: list[bytes], workers: list[int] | None, seconds: float, rounds: int, quick: bool
+) -> None:
+    cores = available_cores()
+    half, quarter = max(1, cores // 2), max(1, cores // 4)
+    ours = [servers.mdem(model, device, count) for count in workers or ([quarter] if quick else {quarter, half})]
+    # LitServe decodes in its workers, so it needs about one a core.
+    theirs = [
+        servers.litserve(model, device, cores, batch=4, fronts=quarter),
+        servers.litserve(model, device, cores, fronts=quarter),
+        servers.litserve(model, device, max(1, cores - quarter), batch=8, fronts=quarter),
+    ][: 2 if quick else None]
+    clients = 8 * cores
+
+    def rate(server: servers.Server) -> float:
+        return server.measure(files, clients, seconds).rate
+
+    with ExitStack() as stack:
+        rivals = {server.name: partial(rate, stack.enter_context(server)) for server in ours + theirs}
+        rates = table.take_turns(rivals, rounds)
+    best = table.fastest(rates, "MDEM")
+    measure = f"`lite` over HTTP, 1080p, {clients} clients, {best}"
+    table.print_ratio(measure, rates, best, table.fastest(rates, "LitServe"), "/s", "≥ 2×, and ≥ 1,000/s")
+
+
+def against_eager(device: Literal["cuda", "cpu"], seconds: float, rounds: int) -> None:
+    """Both sides start from bytes in host memory, and end with the answer there."""
+    import torch
+
+    network = paper_network(grid_sample=True).to(device)
+    runtime = Runtime(paper_file(grid_sample=False), device, threads=16)
+
+    def eager(pixels: np.ndarray) -> None:
+        with torch.inference_mode():
+            network(torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2).float().contiguous()).softmax(1).cpu()
+
+    def rate(run: partial[object], batch: int) -> float:
+        return 1000 * batch / table.milliseconds(run, seconds)
+
+    for batch, target in ((1, "≥ 5×"), (32 if device == "cuda" else 2, "≥ 2×")):
+        pixels = np.random.default_rng(0).integers(90, 150, (batch, 224, 224, 3), np.uint8)
+        rivals = {"MDEM": partial(runtime.run, list(pixels)), "eager PyTorch": partial(eager, pixels)}
+        rates = table.take_turns({name: partial(rate, run, batch) for name, run in rivals.items()}, rounds)
+        table.print_ratio(f"`paper`, batch {batch}", rates, *rivals, "/s", target)
+    runtime.engine.close()
+
+
+if __name__ == "__main__":
+    typer.run(main)

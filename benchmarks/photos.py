@@ -1,0 +1,54 @@
+"""The files that the benchmarks send."""
+
+import io
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from mdem import imaging
+
+ROADS = Path(__file__).resolve().parents[2] / "shared/data/roads"
+INPUTS = {
+    "512²": ((512, 512), "jpeg"),
+    "1080p": ((1920, 1080), "jpeg"),
+    "12 MP": ((4000, 3000), "jpeg"),
+    "1080p PNG": ((1920, 1080), "png"),
+}
+VARIANTS = 4
+
+
+def make_files(name: str, folder: Path) -> list[bytes]:
+    """Frames side by side at their own scale. A frame blown up to 12 MP would decode far faster than a camera's."""
+    size, format = INPUTS[name]
+    frames = _real_frames(folder) if folder.is_dir() else _generated_frames()
+    files = []
+    for _ in range(VARIANTS):
+        photo = Image.new("RGB", size)
+        for corner in itertools.product(range(0, size[0], 384), range(0, size[1], 384)):
+            photo.paste(next(frames), corner)
+        file = io.BytesIO()
+        photo.save(file, format, quality=90)
+        files.append(file.getvalue())
+    return files
+
+
+def describe(folder: Path) -> str:
+    return (
+        f"photos made from the frames in {folder}" if folder.is_dir() else f"generated photos, as {folder} is missing"
+    )
+
+
+def _real_frames(folder: Path) -> Iterator[Image.Image]:
+    paths = imaging.find_images(folder)
+    return (imaging.decode(paths[index]) for index in itertools.cycle(np.random.default_rng(0).permutation(len(paths))))
+
+
+def _generated_frames() -> Iterator[Image.Image]:
+    """Blotches and grain, which compress about as well as real asphalt."""
+    random = np.random.default_rng(0)
+    while True:
+        blotches = Image.fromarray(random.integers(90, 150, (12, 12, 3), np.uint8)).resize((384, 384))
+        yield Image.fromarray((np.asarray(blotches) + random.normal(0, 4, (384, 384, 1))).astype(np.uint8))

@@ -1,0 +1,115 @@
+"""Starts MDEM and its peers on loopback, each in a process group of its own."""
+
+import http.client
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from benchmarks import load
+
+MDEM = (sys.executable, "-m", "mdem")
+START_SECONDS = 90
+
+
+class Server:
+    """Starts when it is first measured. A peer is paused between measurements, since some poll while they are idle."""
+
+    def __init__(self, name: str, command: list[object], health: str, *, peer: bool) -> None:
+        self.name = name
+        self._command, self._health, self._peer = command, health, peer
+        self.process: subprocess.Popen[bytes] | None = None
+        self._failure: Exception | None = None
+        self._warm = False
+
+    def start(self) -> float:
+        """Returns the seconds until it was ready."""
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self._port = free.getsockname()[1]
+        began = time.monotonic()
+        with tempfile.TemporaryFile("w+") as log:
+            command = [*map(str, self._command), "--port", str(self._port)]
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+            while not self._ready():
+                if self.process.poll() is not None or time.monotonic() - began > START_SECONDS:
+                    log.seek(0)
+                    raise RuntimeError(f"{self.name} did not start: {log.read()[-600:]}")
+                time.sleep(0.02)
+        return time.monotonic() - began
+
+    def measure(self, files: list[bytes], clients: int, seconds: float, path: str = "/classify") -> load.Result:
+        if self._failure:
+            raise self._failure
+        try:
+            if self.process is None:
+                self.start()
+            self._signal(signal.SIGCONT)
+            if not self._warm:
+                self._warm_up(files, clients, path)
+            result = load.measure(self._port, path, files, clients, seconds)
+        except Exception as error:
+            self._failure = error
+            self.stop()
+            raise
+        if self._peer:
+            self._signal(signal.SIGSTOP)
+        return result
+
+    def stop(self) -> None:
+        self._signal(signal.SIGKILL)
+        if self.process:
+            self.process.wait()
+        self.process, self._warm = None, False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def _warm_up(self, files: list[bytes], clients: int, path: str) -> None:
+        """Until the rate stops rising: one worker can be ready before the others."""
+        best = 0.0
+        while (rate := load.measure(self._port, path, files, clients, 1).rate) > 1.15 * best:
+            best = rate
+        self._warm = True
+
+    def _signal(self, number: int) -> None:
+        if self.process:
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, number)
+
+    def _ready(self) -> bool:
+        connection = http.client.HTTPConnection("127.0.0.1", self._port, timeout=5)
+        try:
+            connection.request("GET", self._health)
+            return connection.getresponse().status == 200
+        except (OSError, http.client.HTTPException):
+            return False
+        finally:
+            connection.close()
+
+
+def mdem(model: Path, device: str, workers: int | None = None) -> Server:
+    command: list[object] = [*MDEM, "serve", "--model", model, "--device", device]
+    if workers:
+        command += ["--workers", workers]
+    return Server(f"MDEM ({workers} workers)" if workers else "MDEM", command, "/readyz", peer=False)
+
+
+def plain() -> Server:
+    return Server("plain", [sys.executable, "-m", "benchmarks.peer_plain"], "/health", peer=True)
+
+
+def litserve(model: Path, device: str, workers: int, threads: int = 1, batch: int = 1, fronts: int = 1) -> Server:
+    settings = {"workers": workers, "threads": threads, "batch": batch, "fronts": fronts}
+    command: list[object] = [sys.executable, "-m", "benchmarks.peer_litserve", model, "--device", device]
+    command += [f"--{name}={value}" for name, value in settings.items()]
+    name = ", ".join(f"{name} {value}" for name, value in settings.items())
+    return Server(f"LitServe ({name})", command, "/health", peer=True)

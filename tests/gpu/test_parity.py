@@ -1,0 +1,110 @@
+"""The GPU against the CPU, with the shipped model: `pytest tests/gpu -s`.
+
+Every test also runs as a rehearsal, with the same float16 graph, bound buffers and batches on the CPU provider. That
+checks the logic. It cannot check CUDA graphs or float16 arithmetic, since the CPU provider widens most nodes again.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from PIL import ImageDraw
+
+from mdem import Inspector, cuda, imaging
+from mdem.metadata import SHIPPED_MODEL
+from mdem.runtime import Runtime
+from tests.toy_model import road
+
+TOLERANCE = 0.01
+# A heatmap is scaled to its peak, which magnifies the rounding.
+HEATMAP_TOLERANCE = 0.03
+needs_gpu = pytest.mark.skipif(not cuda.find_driver(), reason="no NVIDIA GPU")
+
+
+@pytest.fixture(scope="module")
+def cpu():
+    return Runtime(SHIPPED_MODEL, "cpu", 1)
+
+
+@pytest.fixture(scope="module", params=[pytest.param("cuda", marks=needs_gpu), pytest.param("cpu", id="rehearsal")])
+def engine(request, cpu):
+    example = cracked(0, cpu.metadata.size)
+    threads = 16 if request.param == "cuda" else 2
+    engine = cuda.start(SHIPPED_MODEL.read_bytes(), example, cpu.run([example])[0], threads, request.param)
+    yield engine
+    engine.close()
+
+
+def cracked(seed, size):
+    """Asphalt with from none to four wandering cracks, each fainter or darker."""
+    random = np.random.default_rng(seed)
+    grain = random.normal(random.uniform(70, 170), 9, (size, size, 1)).repeat(3, axis=2)
+    image = imaging.decode(grain.clip(0, 255).astype(np.uint8))
+    for _ in range(seed % 5):
+        steps = random.normal(random.uniform(-6, 6, 2), 3, (60, 2))
+        points = random.uniform(0.2 * size, 0.8 * size, 2) + steps.cumsum(axis=0)
+        ImageDraw.Draw(image).line(points.ravel().tolist(), (int(random.uniform(10, 70)),) * 3, 1 + seed % 3)
+    return np.asarray(image)
+
+
+def images(engine, size):
+    return [cracked(seed, size) for seed in range(engine.concurrency)]
+
+
+def assert_same(got, expected, what):
+    pairs = list(zip(got, expected, strict=True))
+    probabilities = np.max([np.abs(a.probabilities - b.probabilities) for a, b in pairs])
+    heatmaps = np.max([np.abs(a.heatmaps - b.heatmaps) for a, b in pairs])
+    print(f"\n{what}: probabilities differ by {probabilities:.1e} at most, and heatmaps by {heatmaps:.1e}")
+    assert probabilities <= TOLERANCE
+    assert heatmaps <= HEATMAP_TOLERANCE
+
+
+def test_generated_roads_match_the_cpu(engine, cpu):
+    batch = images(engine, cpu.metadata.size)
+    assert_same(engine.run(batch), cpu.run(batch), "generated roads")
+
+
+def test_real_roads_match_the_cpu(engine, cpu, real_data):
+    photos = imaging.find_images(real_data / "roads")
+    chosen = photos[:: len(photos) // (3 * engine.concurrency)]
+    batch = [imaging.to_pixels(imaging.decode(photo), cpu.metadata.size) for photo in chosen]
+    assert_same(engine.run(batch), cpu.run(batch), "real roads")
+
+
+def test_extreme_images_do_not_overflow(engine, cpu):
+    size = cpu.metadata.size
+    squares = (np.indices((size, size, 3))[:2] // 16).sum(axis=0) % 2 * 255
+    noise = np.random.default_rng(0).integers(0, 2, (size, size, 3)) * 255
+    batch = [array.astype(np.uint8) for array in (squares, noise, squares * 0, squares * 0 + 255)]
+    assert all(
+        np.isfinite(scores.probabilities).all() and np.isfinite(scores.heatmaps).all() for scores in engine.run(batch)
+    )
+
+
+def test_an_answer_does_not_depend_on_its_batch(engine, cpu):
+    batch = images(engine, cpu.metadata.size)
+    alone = [engine.run([image])[0] for image in batch]
+    # A replay that ignored its input would pass the rest.
+    assert len({scores.heatmaps.tobytes() + scores.probabilities.tobytes() for scores in alone}) > len(batch) // 2
+    for count in (size for size in (2, 3, 4, 9, 16, 19, 32) if size <= len(batch)):
+        together = engine.run(batch[:count][::-1])[::-1]
+        assert {scores.batch_size for scores in together} == {count}
+        assert_same(together, alone[:count], f"a batch of {count} against singles")
+
+
+def test_concurrent_callers_get_their_own_answers(engine, cpu):
+    batch = images(engine, cpu.metadata.size)
+    with ThreadPoolExecutor(len(batch)) as pool:
+        answers = list(pool.map(lambda image: engine.run([image])[0], batch * 3))
+    assert_same(answers, cpu.run(batch) * 3, "concurrent callers")
+    assert engine.healthy
+
+
+@needs_gpu
+def test_the_inspector_takes_the_gpu():
+    photo = road((1920, 1080))
+    with Inspector(threads=2) as on_gpu, Inspector(device="cpu") as on_cpu:
+        assert (on_gpu.device, on_gpu.info().precision) == ("cuda", "float16")
+        assert_same([on_gpu.inspect(photo, tiles=2)], [on_cpu.inspect(photo, tiles=2)], "a photo in tiles")
+    assert not on_gpu.healthy
