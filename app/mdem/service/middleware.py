@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import logging
+import random
 import re
 import secrets
 import time
@@ -34,7 +35,8 @@ class Tracing:
             return await self.app(scope, receive, send)
 
         own_id = Headers(scope=scope).get("x-request-id", "")
-        request_id = own_id if REQUEST_ID.fullmatch(own_id) else secrets.token_hex(8)
+        # Not `uuid4`: its system call gives up the GIL, and the event loop then queues for it behind the decoders.
+        request_id = own_id if REQUEST_ID.fullmatch(own_id) else random.randbytes(8).hex()
         status = CLIENT_GONE
         start = time.perf_counter()
 

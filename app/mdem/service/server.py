@@ -18,6 +18,7 @@ import uvicorn
 from fastapi import FastAPI
 from prometheus_client.multiprocess import mark_process_dead
 from uvicorn.config import STARTUP_FAILURE
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.supervisors import Multiprocess
 
 from mdem.errors import MdemError, ModelError, OptionError
@@ -49,7 +50,7 @@ def run(settings: Settings) -> None:
         )
         if workers == 1:
             with suppress(KeyboardInterrupt):  # uvicorn raises the signal again once it has finished.
-                uvicorn.Server(_config(create_app(inspector, settings), settings)).run([listener])
+                uvicorn.Server(uvicorn_config(create_app(inspector, settings))).run([listener])
         else:
             inspector.close()
             _supervise(settings.model_copy(update={"device": inspector.device, "workers": workers}), listener)
@@ -78,12 +79,25 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _config(app: Any, settings: Settings, **options: Any) -> uvicorn.Config:
+class _Http1(HttpToolsProtocol):
+    """Java's HttpClient offers HTTP/2 with each request, and httptools drops the body of a request that does."""
+
+    OFFER = b"\r\nUpgrade: h2c"
+
+    def data_received(self, data: bytes) -> None:
+        starts_request = self.cycle is None or self.cycle.response_complete
+        if starts_request and self.OFFER in data[: max(0, data.find(b"\r\n\r\n"))]:
+            data = data.replace(self.OFFER, b"", 1)
+        super().data_received(data)
+
+
+def uvicorn_config(app: Any, log_config: dict[str, Any] | None = None, **options: Any) -> uvicorn.Config:
     return uvicorn.Config(
         app,
         lifespan="on",
+        http=_Http1,
         ws="none",
-        log_config=_logging(settings),
+        log_config=log_config,
         access_log=False,  # `Tracing` writes it, with the request id.
         proxy_headers=False,
         server_header=False,
@@ -106,7 +120,9 @@ def _logging(settings: Settings) -> dict[str, Any]:
 def _supervise(settings: Settings, listener: socket.socket) -> None:
     factory = partial(_worker_app, settings)
     # The timeout is also how long a new worker may take to warm up after SIGHUP.
-    config = _config(factory, settings, factory=True, workers=settings.workers, timeout_worker_healthcheck=120)
+    config = uvicorn_config(
+        factory, _logging(settings), factory=True, workers=settings.workers, timeout_worker_healthcheck=120
+    )
     with TemporaryDirectory(prefix="mdem-metrics-") as folder:
         os.environ[metrics.FOLDER_VARIABLE] = folder
         supervisor = _Supervisor(config, [listener])

@@ -12,7 +12,7 @@ from mdem.settings import MAX_PIXELS, Device
 MEGABYTE = 1_000_000
 
 
-class Settings(BaseSettings, env_prefix="MDEM_", env_ignore_empty=True, frozen=True):
+class Settings(BaseSettings, env_prefix="MDEM_", env_ignore_empty=True):
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     model: Path | None = None
