@@ -1,19 +1,26 @@
-"""From any pixel format to 8-bit RGB."""
+"""From any 8-bit pixel format to grey or RGB."""
 
 import io
+from contextlib import suppress
 
-import numpy as np
-from PIL import Image, ImageCms
-
-DEEP_MODES = ("I;16", "I;16B", "I;16L", "I;16N", "I", "F")
+from PIL import Image, ImageCms, ImageStat
 
 
-def to_8_bit(image: Image.Image) -> Image.Image:
-    """The image in mode `L` or `RGB`. Grey stays grey, so that it is scaled down at a third of the cost."""
-    if image.mode in DEEP_MODES:
-        samples = np.asarray(image)
-        white = next((2**bits - 1 for bits in (8, 10, 12) if samples.max() < 2**bits), 65535)
-        return Image.fromarray((samples.clip(0, white) * np.float32(255 / white) + 0.5).astype(np.uint8))
+def to_grey_or_rgb(image: Image.Image) -> Image.Image:
+    """The image in mode `L` or `RGB`. Grey stays grey, so that it is shrunk at a quarter of the cost."""
+    if image.has_transparency_data:
+        return _without_alpha(image if image.mode == "RGBA" else image.convert("RGBA"))
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
-        return ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB")
+        with suppress(ImageCms.PyCMSError):  # With a broken profile, the plain formula is the best there is.
+            srgb = ImageCms.createProfile("sRGB")
+            return ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def _without_alpha(image: Image.Image) -> Image.Image:
+    """What nobody can see must not be judged. It takes the mean colour of the rest: black would pass for a hole."""
+    alpha, colours = image.getchannel("A"), image.convert("RGB")
+    if alpha.getextrema()[0] == 0:
+        mean = ImageStat.Stat(colours, alpha).mean if alpha.getbbox() else [128] * 3
+        colours.paste(tuple(map(round, mean)), mask=alpha.point(lambda opacity: 0 if opacity else 255))
+    return colours

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import numpy as np
 import pi_heif
@@ -21,8 +21,9 @@ from PIL import (
     WebPImagePlugin,
 )
 
-from mdem.colour import DEEP_MODES, to_8_bit
+from mdem import colour, depth
 from mdem.errors import ImageError
+from mdem.resizing import resize
 from mdem.settings import MAX_PIXELS, WHOLE, Region
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO | Image.Image | np.ndarray
@@ -59,14 +60,14 @@ _TO_UPRIGHT = {
 class Photo:
     """An image whose header has been read, and whose pixels have not. `open_photo` makes one."""
 
-    def __init__(self, image: Image.Image, *, borrowed: bool) -> None:
+    def __init__(self, image: Image.Image, file: BinaryIO | None) -> None:
         self._image = image
-        self._borrowed = borrowed  # The caller's own PIL image, which must stay as it is.
-        self.exif = _read_exif(image)
+        self._file = file  # Without one, the image is the caller's own, and must stay as it is.
+        self.exif = _read_exif(image, file)
         # Pillow turns a TIFF upright itself.
         orientation = None if image.format == "TIFF" else self.exif.get(ExifTags.Base.Orientation)
         self._turn = _TO_UPRIGHT.get(orientation) if isinstance(orientation, int) else None
-        self._sideways = orientation in (5, 6, 7, 8)
+        self._sideways = self._turn is not None and orientation in (5, 6, 7, 8)
         self.size = self._swap(image.size)
         """The width and height of the upright photo."""
 
@@ -75,31 +76,44 @@ class Photo:
         image = self._image
         width, height = self._swap(at_least or self.size)
         with _naming_damage(image.format):
-            if not self._borrowed:
+            if self._file:
                 image.draft(None, (width, height))  # A JPEG decodes several times faster at 1/2, 1/4 or 1/8 scale.
-            image = to_8_bit(image)
+            depth.require_supported(image)
+            if depth.is_deep(image):
+                image = depth.to_8_bit(image, self._file)
             image.load()
+            if image.format == "JPEG" and _ends_in_filler(image):
+                raise EOFError("its data ends before its last rows")
+            image = colour.to_grey_or_rgb(image)
         if (factor := min(image.width // width, image.height // height)) > 1:
             image = image.reduce(factor)
         if self._turn is not None:
             image = image.transpose(self._turn)
-        if image.mode != "RGB" or (image is self._image and self._borrowed):
+        if image.mode != "RGB" or (image is self._image and not self._file):
             image = image.convert("RGB")
-        # With its orientation tag, the result would be turned a second time if it came back here.
-        image.info, image._exif = {}, None
-        return image
+        # The same pixels without the file's tags, or the result would be turned again if it came back here.
+        bare = image._new(image.im)
+        bare.info = {}
+        return bare
 
     def memory(self, at_least: Size | None = None) -> int:
         """About how many bytes `decode` takes at its peak."""
         image = self._image
         pixels = image.width * image.height
-        if not isinstance(image, JpegImagePlugin.JpegImageFile):
-            return pixels * (12 if image.format in ("WEBP", "HEIF", "AVIF") or image.mode in DEEP_MODES else 8)
         width, height = at_least or self.size
-        spare = min(self.size[0] // width, self.size[1] // height)
-        scale = next((scale for scale in (8, 4, 2) if spare >= scale), 1)
-        coefficients = 2 * image.layers * pixels if image.info.get("progressive") else 0
-        return coefficients + 8 * pixels // scale**2
+        spare = max(1, min(self.size[0] // width, self.size[1] // height))
+        if isinstance(image, JpegImagePlugin.JpegImageFile):
+            scale = next(scale for scale in (8, 4, 2, 1) if spare >= scale)
+            # A progressive file's coefficients are all held until its last scan.
+            held = 2 * image.layers * pixels if image.info.get("progressive") else 0
+            return held + (8 if image.mode == "CMYK" else 4) * pixels // scale**2 + 8 * pixels // spare**2
+        if depth.is_deep(image):
+            each = 8 if image.mode.startswith("I;16") else 24
+        else:
+            each = {"L": 1, "RGB": 4}.get(image.mode, 14) if not image.has_transparency_data else 14
+        # These decoders fill buffers of their own first, and a TIFF may be one strip, or need turning.
+        each += {"WEBP": 12, "HEIF": 8, "AVIF": 10, "TIFF": min(each, 4)}.get(str(image.format), 0)
+        return each * pixels + 8 * pixels // spare**2
 
     def _swap(self, size: Size) -> Size:
         return (size[1], size[0]) if self._sideways else size
@@ -109,25 +123,19 @@ class Photo:
 def open_photo(source: Source, max_pixels: int = MAX_PIXELS) -> Iterator[Photo]:
     """Read the header of a path, bytes or a binary file, or wrap a PIL image or an array. Raises `ImageError`."""
     with ExitStack() as stack:
-        if isinstance(source, Image.Image):
-            image = source
-        elif isinstance(source, np.ndarray):
-            image = _from_array(source)
-        elif isinstance(source, str | os.PathLike):
-            try:
-                image = _read_header(stack.enter_context(Path(source).open("rb")))
-            except OSError as error:
-                raise ImageError("unreadable", f"The file cannot be opened: {error.strerror}.") from error
+        if isinstance(source, Image.Image | np.ndarray):
+            file = None
+            image = source if isinstance(source, Image.Image) else _from_array(source)
         else:
-            content = rereadable(source)
-            image = _read_header(io.BytesIO(content) if isinstance(content, bytes | bytearray | memoryview) else source)
+            file = _open_file(source, stack)
+            image = _read_header(file)
         if image.width * image.height > max_pixels:
             raise ImageError(
                 "too_many_pixels",
                 f"The image has {image.width}×{image.height} pixels, and the limit is {max_pixels / 1e6:g} megapixels. "
                 "Scale it down, or cut it into parts.",
             )
-        yield Photo(image, borrowed=image is source)
+        yield Photo(image, file)
 
 
 def decode(source: Source, at_least: Size | None = None, max_pixels: int = MAX_PIXELS) -> Image.Image:
@@ -144,7 +152,7 @@ def upright_size(source: Source) -> Size:
 
 def to_pixels(image: Image.Image, size: int, region: Region = WHOLE) -> np.ndarray:
     """A model's input, uint8 [size, size, 3]: the region of a decoded image, scaled to a square."""
-    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR, region.box(image.size), reducing_gap=2))
+    return np.asarray(resize(image, (size, size), region))
 
 
 def rereadable(source: Source) -> Source:
@@ -168,9 +176,24 @@ def natural_key(path: Path) -> tuple[list[str | int], str]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(path)
 
 
+def _open_file(source: Source, stack: ExitStack) -> BinaryIO:
+    if isinstance(source, str | os.PathLike):
+        try:
+            source = stack.enter_context(Path(source).open("rb"))  # noqa: SIM115
+        except OSError as error:
+            raise ImageError("unreadable", f"The file cannot be opened: {error.strerror}.") from error
+    source = rereadable(source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return io.BytesIO(source)
+    if not hasattr(source, "read") or isinstance(source, io.TextIOBase):
+        raise TypeError(f"An image is a path, bytes, a binary file, a PIL image or an array, not {type(source)}.")
+    return cast(BinaryIO, source)
+
+
 def _read_header(file: BinaryIO) -> Image.Image:
-    file.seek(0)
-    prefix = file.read(16)
+    with _naming_damage(None):
+        file.seek(0)
+        prefix = file.read(16)
     if not prefix:
         raise ImageError("empty", "The file is empty.")
     for decoder in _DECODERS:
@@ -186,21 +209,45 @@ def _read_header(file: BinaryIO) -> Image.Image:
 
 def _from_array(array: np.ndarray) -> Image.Image:
     grey = array.ndim == 2 and array.dtype in (np.uint8, np.uint16)
-    if not (grey or (array.ndim == 3 and array.shape[2] in (3, 4) and array.dtype == np.uint8)):
+    rgb = array.ndim == 3 and array.shape[2] in (3, 4) and array.dtype == np.uint8
+    if not (array.size and (grey or rgb)):
         raise ImageError(
             "not_an_image", f"An array must be uint8 [height, width, 3] in RGB, not {array.dtype} {list(array.shape)}."
         )
     return Image.fromarray(array)
 
 
-def _read_exif(image: Image.Image) -> Image.Exif:
+def _read_exif(image: Image.Image, file: BinaryIO | None) -> Image.Exif:
     try:
-        # The PNG plugin's own method decodes all the pixels, in case the tags come after them.
-        exif = Image.Image.getexif(image)
+        if image.format == "PNG" and file:
+            # The plugin's own method decodes all the pixels, in case the tags come after them.
+            if "exif" not in image.info and (tags := _trailing_png_exif(file)):
+                image.info["exif"] = tags
+            exif = Image.Image.getexif(image)
+        else:
+            exif = image.getexif()
         exif.get(ExifTags.Base.Orientation)  # Tags are parsed on first use.
     except Exception:  # Broken tags raise all kinds of errors, and the picture is as good as ever.
         return Image.Exif()
     return exif
+
+
+def _trailing_png_exif(file: BinaryIO) -> bytes | None:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - (1 << 17)))
+    chunk = re.search(rb"\0\0(..)eXIf(?=II|MM|Exif)", tail := file.read(), re.DOTALL)
+    return tail[chunk.end() :][: int.from_bytes(chunk[1])] if chunk else None
+
+
+def _ends_in_filler(image: Image.Image) -> bool:
+    """Given an end marker too soon, libjpeg quietly paints the rest mid-grey, from somewhere within a row."""
+    if image.getpixel((-1, -1)) not in (128, (128, 128, 128)) or image.getpixel((0, -1)) != image.getpixel((-1, -1)):
+        return False
+    painted = np.asarray(image.convert("L")) == 128
+    rows = np.flatnonzero(~painted.all(axis=1))
+    # A grey border has a straight edge, and the filler has a step.
+    return len(rows) > 0 and bool(
+        painted[rows[-1], -max(1, image.width // 16) :].all() and painted[rows[-1]].mean() < 0.9
+    )
 
 
 @contextmanager
@@ -209,6 +256,8 @@ def _naming_damage(kind: str | None) -> Iterator[None]:
         yield
     except (ImageError, MemoryError):
         raise
+    except Image.DecompressionBombError as error:
+        raise ImageError("too_many_pixels", f"The {kind} file is too large for its decoder. Scale it down.") from error
     except Exception as error:  # Decoders have no common error type.
         raise ImageError(
             "corrupt", f"The {kind or 'image'} file is cut off or damaged ({error}). Copy or send it again."

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from mdem import imaging
+from mdem.resizing import resize
 from mdem.settings import MAX_PIXELS
 
 MAX_SIDE = 2048
@@ -21,6 +22,8 @@ _RAMP = np.array(
     ]
 )
 _PALETTE = np.stack([np.interp(np.linspace(0, 1, 256), _RAMP[:, 0], band) for band in _RAMP.T[1:]], 1).astype(np.uint8)
+_VISIBLE = _PALETTE[:, 3].tolist()
+_BAND = 128
 
 
 def render(
@@ -31,12 +34,23 @@ def render(
         size = fitted(photo.size, max_side)
         image = photo.decode(size)
     if image.size != size:
-        image = image.resize(size, Image.Resampling.BILINEAR)
-    heat = Image.fromarray((np.asarray(grid).clip(0, 1) * 255).astype(np.uint8)).resize(size, Image.Resampling.BICUBIC)
-    heat.putpalette(_PALETTE.tobytes(), "RGBA")
-    colours = heat.convert("RGBA")
-    image.paste(colours, mask=colours)
+        image = resize(image, size)
+    heat = Image.fromarray((np.asarray(grid).clip(0, 1) * 255).astype(np.uint8))
+    # Bicubic, for round contours, while the map is still small.
+    heat = resize(heat.resize((4 * heat.width, 4 * heat.height), Image.Resampling.BICUBIC), size)
+    for top in range(0, heat.height, _BAND):
+        _tint(image, heat, top)
     return image
+
+
+def _tint(image: Image.Image, heat: Image.Image, top: int) -> None:
+    """Blend one band of rows. Most of a road is cold, and is skipped."""
+    band = heat.crop((0, top, heat.width, min(top + _BAND, heat.height)))
+    if box := band.point(_VISIBLE).getbbox():
+        band = band.crop(box)
+        band.putpalette(_PALETTE.tobytes(), "RGBA")
+        colours = band.convert("RGBA")
+        image.paste(colours, (box[0], top + box[1]), colours)
 
 
 def fitted(size: imaging.Size, max_side: int = MAX_SIDE) -> imaging.Size:

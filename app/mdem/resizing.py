@@ -1,0 +1,25 @@
+"""Scaling, with Pillow's antialiasing bilinear filter at about five times its speed."""
+
+from PIL import Image
+
+from mdem.settings import WHOLE, Region
+
+try:
+    import cykooz_resizer as simd
+except ImportError:  # It has no wheel for Linux on ARM. Pillow's results are within one grey level of its own.
+    simd = None  # type: ignore[assignment]
+
+
+def resize(image: Image.Image, size: tuple[int, int], region: Region = WHOLE) -> Image.Image:
+    """A region of an `L` or `RGB` image, scaled to `size`."""
+    left, top, right, bottom = region.box(image.size)
+    if simd is None:
+        return image.resize(size, Image.Resampling.BILINEAR, (left, top, right, bottom))
+    # Rounded down to sixteenths, which add up exactly, so that the box cannot end past the image's edge.
+    left, top, width, height = (edge * 16 // 1 / 16 for edge in (left, top, right - left, bottom - top))
+    options = simd.ResizeOptions(
+        simd.ResizeAlg.convolution(simd.FilterType.bilinear), crop_box=simd.CropBox(left, top, width, height)
+    )
+    resized = Image.new(image.mode, size, None)
+    simd.Resizer().resize_pil(image, resized, options)
+    return resized
