@@ -82,7 +82,7 @@ def test_a_label_file_whose_image_is_gone_does_not_label_another(tmp_path):
     voc(tmp_path / "b.xml", [("pothole", CORNERS)], filename="a.jpg")
     frames, left_out = read(tmp_path)
     assert not frames["a.jpg"].damaged
-    assert "not found" in left_out["b"]
+    assert "not found" in left_out["b.xml"]
 
 
 def test_a_broken_voc_file_leaves_out_only_its_image(tmp_path):
@@ -212,9 +212,10 @@ def test_coco_as_windows_saves_it(tmp_path, encoding):
         ({"annotations": [{"image_id": 0, "category_id": 7}]}, "category_id 7"),
         ({"annotations": [{"image_id": 5, "category_id": 1}]}, "image_id 5"),
         ({"annotations": [{"image_id": 0, "category_id": 1, "bbox": ["a", 1, 2, 3]}]}, "annotations.0.bbox"),
+        ({"categories": [{"id": 1, "name": " "}]}, "categories.0.name"),
         ({"images": [{"id": 0}]}, "images.0.file_name"),
         ({"images": [{"id": 0, "file_name": "a.jpg"}] * 2}, "same id"),
-        ({"images": [{"id": 0, "file_name": "gone.jpg"}]}, "gone.jpg: named in the labels, but not found"),
+        ({"images": [{"id": 0, "file_name": "gone.jpg"}]}, "gone.jpg: the image was not found"),
     ],
 )
 def test_bad_coco_names_the_cause(tmp_path, changes, message):

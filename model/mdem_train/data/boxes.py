@@ -83,7 +83,7 @@ def _pairs(
     """Each sheet with its image."""
     pairs = []
     for sheet in labels.sheets:
-        image = labels.path.parent / sheet.names[0]
+        image = labels.path.parent / sheet.names[0] if _is_coco(labels.path) else labels.path
         try:
             image = finder.find(sheet.names, labels.path, split)
             pairs.append((image, sheet, Canvas.of(image)))

@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, FiniteFloat, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from mdem.errors import DataError
 from mdem_train.data.sheets import Drawn, LabelFile, Sheet
@@ -28,9 +28,9 @@ class _Annotation(BaseModel):
     segmentation: Any = None  # Only looked at where there is no box.
 
 
-class _Category(BaseModel, coerce_numbers_to_str=True):
+class _Category(BaseModel, coerce_numbers_to_str=True, str_strip_whitespace=True):
     id: Id
-    name: str
+    name: str = Field(min_length=1)
     supercategory: str | None = None
 
 
@@ -58,7 +58,7 @@ def read_coco(file: Path) -> LabelFile | None:
         where = ".".join(map(str, first["loc"][:3]))
         raise DataError("bad_labels", f"{file} is not valid COCO at {where}: {first['msg']}.") from error
 
-    names = {str(category.id): category.name.strip() for category in coco.categories}
+    names = {str(category.id): category.name for category in coco.categories}
     images = {str(image.id): image for image in coco.images}
     if len(images) < len(coco.images):
         raise DataError("bad_labels", f"{file} gives several images the same id, so their boxes cannot be told apart.")

@@ -92,7 +92,7 @@ def _respell(sets: Sequence[DataSet]) -> tuple[str, ...]:
     def respelt(frame: Frame) -> Frame:
         boxes = frame.boxes and tuple(box._replace(type=spelt(box.type)) for box in frame.boxes)
         types, known = frozenset(map(spelt, frame.types)), frozenset(map(spelt, frame.known))
-        if not names and frame.boxes is not None:  # A model needs a type, so where none is given, `damage` is one.
+        if not names:  # A model needs a type, so where none is given, `damage` is one.
             types, known = frozenset([DAMAGE] if frame.damaged else []), frozenset([DAMAGE])
         return replace(frame, types=types, known=known, boxes=boxes)
 

@@ -4,15 +4,15 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
 from pathlib import Path
 
 from mdem.errors import DataError
 from mdem_train.data.boxes import LABEL_SUFFIXES, read_boxes
 from mdem_train.data.folders import read_class_folders
 from mdem_train.data.frames import DataSet, LeftOut
-from mdem_train.data.layout import is_image, printable, walk
+from mdem_train.data.layout import by_subfolder, is_image, printable, walk
 from mdem_train.data.names import NO_CLASS, named_by
+from mdem_train.data.reviews import read_reviews
 
 FORMATS = "a folder with one folder of images for each class, COCO or Pascal VOC labels, or a reviewed survey"
 UNLABELLED = "no labels"
@@ -80,19 +80,26 @@ def _read(path: Path, undamaged: str | None, left_out: list[LeftOut]) -> list[Da
 
 
 def _read_folder(top: Path, undamaged: str | None, left_out: list[LeftOut]) -> list[DataSet]:
-    files = [folder / name for folder, _, names in walk(top) for name in names]
-    images = list(filter(is_image, files))
     already = len(left_out)
-    sets = read_boxes(top, [file for file in files if file.suffix.lower() in LABEL_SUFFIXES], undamaged, left_out)
-    if not sets:
-        sets = read_class_folders(top, images, undamaged)
-    elif all(top in data.root.parents for data in sets):  # A folder of data sets, of which some may be class folders.
-        boxed = [path for data in sets for path in (data.root, *(frame.path for frame in data.frames))]
-        taken = {path.relative_to(top).parts[0] for path in boxed if path.is_relative_to(top)}
-        for name, inside in groupby(images, lambda image: image.relative_to(top).parts[0]):
-            if name not in taken and (top / name).is_dir():
-                sets += read_class_folders(top / name, list(inside), undamaged)
+    sets, files = read_reviews([folder / name for folder, names in walk(top) for name in names], left_out)
+    sets += read_boxes(top, [file for file in files if file.suffix.lower() in LABEL_SUFFIXES], undamaged, left_out)
+    images = list(filter(is_image, files))
+    sets += _class_folders_beside(sets, top, images, undamaged) if sets else read_class_folders(top, images, undamaged)
     # An image that nobody labelled is not known to be undamaged.
     seen = {frame.path for data in sets for frame in data.frames} | {item.path for item in left_out[already:]}
     left_out += [LeftOut(image, UNLABELLED) for image in images if image not in seen]
     return sets
+
+
+def _class_folders_beside(sets: list[DataSet], top: Path, images: list[Path], undamaged: str | None) -> list[DataSet]:
+    """In a folder of data sets, those of class folders. They lie in subfolders that the other `sets` do not touch."""
+    if any(top not in data.root.parents for data in sets):
+        return []
+    used = {folder for data in sets for folder in (data.root, *(frame.path.parent for frame in data.frames))}
+    taken = {top.joinpath(*folder.relative_to(top).parts[:1]) for folder in used if folder.is_relative_to(top)}
+    return [
+        data
+        for folder, inside in by_subfolder(top, images).items()
+        if folder not in taken
+        for data in read_class_folders(folder, inside, undamaged)
+    ]

@@ -1,10 +1,9 @@
 """Class folders: each image lies in a folder named for its one class."""
 
-from itertools import groupby
 from pathlib import Path
 
 from mdem_train.data.frames import DataSet, Frame, Split
-from mdem_train.data.layout import CONTAINERS, folder_split, group_of, locate, printable
+from mdem_train.data.layout import CONTAINERS, by_subfolder, folder_split, group_of, locate, printable
 from mdem_train.data.names import means_undamaged, named_by, undamaged_classes
 
 Placed = tuple[Path, str, Split | None]  # An image, its class and its split.
@@ -12,14 +11,11 @@ Placed = tuple[Path, str, Split | None]  # An image, its class and its split.
 
 def read_class_folders(top: Path, images: list[Path], undamaged: str | None) -> list[DataSet]:
     """The data sets under `top`, laid out as `CLASS/`, `SPLIT/CLASS/` or `CLASS/SPLIT/`. Deeper folders are free."""
+    inner, folders = by_subfolder(top, images), {image.parent for image in images}
     # An unpacked archive often wraps the classes in one more folder.
-    while len(inner := {image.relative_to(top).parts[0] for image in images}) == 1 and (top / min(inner)).is_dir():
-        top /= min(inner)
-    parents = {image.parent.relative_to(top).parts for image in images}
-    if _holds_data_sets(parents, undamaged):
-        by_set = groupby(sorted(images), lambda image: top / image.relative_to(top).parts[0])
-        return [data for root, inside in by_set for data in read_class_folders(root, list(inside), undamaged)]
-    places = {folder: _place(top, folder) for folder in {image.parent for image in images}}
+    if len(inner) == 1 or _are_data_sets({folder.relative_to(top).parts for folder in folders - {top}}, undamaged):
+        return [data for root, inside in inner.items() for data in read_class_folders(root, inside, undamaged)]
+    places = {folder: _place(top, folder) for folder in folders}
     by_root: dict[Path, list[Placed]] = {}
     for image in images:
         root, name, split = places[image.parent]
@@ -28,11 +24,11 @@ def read_class_folders(top: Path, images: list[Path], undamaged: str | None) -> 
     return [_data_set(root, placed, undamaged) for root, placed in by_root.items()]
 
 
-def _holds_data_sets(folders: set[tuple[str, ...]], undamaged: str | None) -> bool:
+def _are_data_sets(folders: set[tuple[str, ...]], undamaged: str | None) -> bool:
     """Whether these are `SET/CLASS/`, and not `CLASS/ANYTHING/`: each first name has an undamaged class below it."""
     sound = {name for parts in folders for name in parts if means_undamaged(name, ()) or named_by(undamaged, [name])}
     sets = {parts[0] for parts in folders if len(parts) > 1 and parts[1] in sound and not folder_split(parts[0])}
-    return all(parts and parts[0] in sets - sound for parts in folders)
+    return all(parts[0] in sets - sound for parts in folders)
 
 
 def _place(top: Path, folder: Path) -> tuple[Path, str | None, Split | None]:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from pathlib import Path, PurePath
 
@@ -54,12 +55,21 @@ def _is_inside_set(name: str) -> bool:
     return name.lower() in CONTAINERS or folder_split(name) is not None
 
 
-def walk(top: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
-    """Like `os.walk`, in order and through links, without hidden files or what archivers leave behind."""
+def walk(top: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder with its files, in order and through links, without hidden files or what archivers leave behind."""
     for folder, folders, files in os.walk(top, followlinks=True):
         here = Path(folder)
         folders[:] = sorted(name for name in folders if _is_data(name) and not _loops(here / name))
-        yield here, folders, sorted(filter(_is_data, files))
+        yield here, sorted(filter(_is_data, files))
+
+
+def by_subfolder(top: Path, files: Iterable[Path]) -> dict[Path, list[Path]]:
+    """The files under each of the folders in `top`."""
+    found = defaultdict(list)
+    for file in files:
+        if len(parts := file.parts[len(top.parts) :]) > 1:
+            found[parts[0]].append(file)
+    return {top / name: inside for name, inside in found.items()}
 
 
 def is_image(path: PurePath) -> bool:

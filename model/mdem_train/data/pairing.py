@@ -30,13 +30,13 @@ class ImageFinder:
             found = [path for path, its in self._index.get(_key(stated), []) if its == split or not own_folder]
             if found:
                 return _closest(found, stated, label_file)
-        raise DataError("bad_labels", "named in the labels, but not found")
+        raise DataError("bad_labels", "the image was not found")
 
     @cached_property
     def _index(self) -> dict[str, list[tuple[Path, Split | None]]]:
         index = defaultdict(list)
         for top in self._root, self._top:
-            for folder, _, files in walk(top):
+            for folder, files in walk(top):
                 split = locate(folder, top)[1]
                 for image in filter(is_image, map(folder.joinpath, files)):
                     index[_key(image)].append((image, split))

@@ -11,7 +11,7 @@ from mdem_train.evaluation.measures import Figure
 from mdem_train.evaluation.results import TITLES, DataSetResult, Evaluation
 
 FEW_GROUPS = 10
-TITLE_WIDTH, CELL_WIDTH = 27, 18
+TITLE_WIDTH, CELL_WIDTH = 27, 20
 
 
 def print_evaluation(evaluation: Evaluation, console: Console) -> None:
@@ -69,4 +69,4 @@ def _table(results: dict[str, DataSetResult]) -> Table:
 def _cell(figure: Figure | None) -> str:
     if figure is None:
         return "[dim]–[/]"
-    return f"{figure.value:.3f}" + ("" if figure.low is None else f" [dim]{figure.low:.2f}–{figure.high:.2f}[/]")
+    return f"{figure.value:.3f}" + ("" if figure.low is None else f" [dim]{figure.low:.3f}–{figure.high:.3f}[/]")

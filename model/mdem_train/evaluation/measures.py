@@ -102,14 +102,16 @@ def _sections(answers: Answers, peaks: np.ndarray, weights: np.ndarray) -> list[
 def _detection(answers: Answers, weights: np.ndarray) -> Columns:
     truth, called = answers.damaged, answers.called
     damaged, sound = decisions(truth, called, weights), decisions(~truth, ~called, weights)
-    return {
+    figures = {
         **ranking(truth, answers.damage, weights),
         "accuracy": share(truth == called, np.ones_like(truth), weights),
         "balanced_accuracy": (damaged["recall"] + sound["recall"]) / 2,
         **damaged,
         "specificity": sound["recall"],
-        **averages([damaged, sound], [weights @ truth, weights @ ~truth], DECISIONS),
     }
+    if truth.any() and not truth.all():
+        figures |= averages([damaged, sound], [weights @ truth, weights @ ~truth], DECISIONS)
+    return figures
 
 
 def _one_class(answers: Answers, index: int, weights: np.ndarray) -> Columns:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 CALIBRATION_BINS = 10
-WEIGHTS_AT_ONCE = 1_000_000
+WEIGHTS_AT_ONCE = 250_000  # Few enough to stay in the processor's cache.
 
 Columns = dict[str, np.ndarray]
 
@@ -24,7 +24,7 @@ def weightings(groups: Sequence[str], resamples: int, seed: int) -> Iterator[np.
     step = max(1, WEIGHTS_AT_ONCE // len(groups))
     for done in range(0, resamples, step):
         draws = rng.multinomial(len(names), np.full(len(names), 1 / len(names)), min(step, resamples - done))
-        yield draws[:, group].astype(float)
+        yield draws.take(group, axis=1).astype(float)
 
 
 def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
@@ -44,10 +44,20 @@ def average(values: Sequence[np.ndarray], weights: Sequence[np.ndarray] | None =
 def sweep(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """True and false positives, as the threshold falls from above all scores through each distinct one."""
     order = np.argsort(-scores, kind="stable")
+    ranked = truth[order]
     steps = np.append(0, 1 + np.flatnonzero(np.diff(scores[order], append=-1)))
-    ranked = weights[:, order]
-    true, called = (np.pad(w.cumsum(axis=1), ((0, 0), (1, 0)))[:, steps] for w in (ranked * truth[order], ranked))
-    return true, called - true
+    positives = np.append(0, ranked.cumsum())[steps]
+    # Within a run of negatives the curves are straight, so its two ends are enough.
+    rises = np.diff(positives) > 0
+    corners = np.append(True, rises) | np.append(rises, True)
+    true = _running_total(weights, order[ranked])[:, positives[corners]]
+    return true, _running_total(weights, order[~ranked])[:, (steps - positives)[corners]]
+
+
+def _running_total(weights: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    totals = np.zeros((len(weights), 1 + len(frames)), weights.dtype)
+    weights.take(frames, axis=1).cumsum(axis=1, out=totals[:, 1:])
+    return totals
 
 
 def calibration_bins(scores: np.ndarray) -> np.ndarray:
