@@ -1,12 +1,12 @@
 """The LitServe peer: MDEM's own ONNX file, served as LitServe's image examples serve theirs."""
 
 from pathlib import Path
-from typing import Any
 
 import litserve
 import numpy as np
 import onnxruntime as ort
 import typer
+from fastapi import Request
 from PIL import Image
 
 
@@ -29,7 +29,7 @@ class Roads(litserve.LitAPI):
         self.size = self.session.get_inputs()[0].shape[1]
         self.predict(self.batch([np.zeros((1, self.size, self.size, 3), np.uint8)]))
 
-    def decode_request(self, request: Any) -> np.ndarray:
+    def decode_request(self, request: Request) -> np.ndarray:
         image = Image.open(request["file"].file).convert("RGB")
         return np.asarray(image.resize((self.size, self.size), Image.Resampling.BILINEAR))[None]
 

@@ -1,6 +1,7 @@
 """Draws a heatmap over its photo."""
 
 import io
+import math
 from typing import Literal
 
 import numpy as np
@@ -8,7 +9,7 @@ from PIL import Image
 
 from mdem import imaging
 from mdem.resizing import resize
-from mdem.settings import MAX_PIXELS
+from mdem.settings import MAX_PIXELS, Region
 
 MAX_SIDE = 2048
 
@@ -22,8 +23,6 @@ _RAMP = np.array(
     ]
 )
 _PALETTE = np.stack([np.interp(np.linspace(0, 1, 256), _RAMP[:, 0], band) for band in _RAMP.T[1:]], 1).astype(np.uint8)
-_VISIBLE = _PALETTE[:, 3].tolist()
-_BAND = 128
 
 
 def render(
@@ -37,20 +36,26 @@ def render(
         image = resize(image, size)
     heat = Image.fromarray((np.asarray(grid).clip(0, 1) * 255).astype(np.uint8))
     # Bicubic, for round contours, while the map is still small.
-    heat = resize(heat.resize((4 * heat.width, 4 * heat.height), Image.Resampling.BICUBIC), size)
-    for top in range(0, heat.height, _BAND):
-        _tint(image, heat, top)
+    heat = heat.resize((4 * heat.width, 4 * heat.height), Image.Resampling.BICUBIC)
+    if visible := heat.point(_PALETTE[:, 3].tolist()).getbbox():  # Most of a road is cold, and is left alone.
+        _tint(image, heat, visible)
     return image
 
 
-def _tint(image: Image.Image, heat: Image.Image, top: int) -> None:
-    """Blend one band of rows. Most of a road is cold, and is skipped."""
-    band = heat.crop((0, top, heat.width, min(top + _BAND, heat.height)))
-    if box := band.point(_VISIBLE).getbbox():
-        band = band.crop(box)
-        band.putpalette(_PALETTE.tobytes(), "RGBA")
-        colours = band.convert("RGBA")
-        image.paste(colours, (box[0], top + box[1]), colours)
+def _tint(image: Image.Image, heat: Image.Image, cells: tuple[int, int, int, int]) -> None:
+    """Blend in the heat that lies within the box `cells`, and one cell beyond, where it fades out."""
+    (width, height), (cols, rows) = image.size, heat.size
+    left, top = max(cells[0] - 1, 0) * width // cols, max(cells[1] - 1, 0) * height // rows
+    right, bottom = (
+        math.ceil(min(cells[2] + 1, cols) * width / cols),
+        math.ceil(min(cells[3] + 1, rows) * height / rows),
+    )
+    patch = resize(
+        heat, (right - left, bottom - top), Region(left / width, top / height, right / width, bottom / height)
+    )
+    patch.putpalette(_PALETTE.tobytes(), "RGBA")
+    colours = patch.convert("RGBA")
+    image.paste(colours, (left, top), colours)
 
 
 def fitted(size: imaging.Size, max_side: int = MAX_SIDE) -> imaging.Size:
