@@ -232,6 +232,12 @@ def test_a_cut_off_coco_file_stops_the_run(tmp_path):
         load_corpus([tmp_path])
 
 
+def test_a_label_file_that_cannot_be_opened_stops_the_run(tmp_path):
+    (camera(tmp_path, ["pothole"]) / "more.json").symlink_to(tmp_path / "unplugged")
+    with pytest.raises(DataError, match=r"more\.json cannot be read"):
+        load_corpus([tmp_path])
+
+
 def test_the_real_cameras(real_data):
     left_out = []
     sets = {data.root.name: data for data in load_for_scoring([real_data / "roads"], None, left_out)}

@@ -21,6 +21,8 @@ def undamaged_folders(corpus):
         ("Normal", ["Crack"]),
         ("normal", ["abnormal"]),
         ("Negative", ["Positive"]),
+        ("good", ["not good"]),
+        ("ohne Riss", ["Längsriss", "Querriss"]),
         ("Non-cracked", ["Cracked"]),
         ("no_crack", ["wide crack", "fine crack"]),
         ("0 - Good Road", ["1 - Pothole"]),
@@ -43,7 +45,8 @@ def test_the_undamaged_class_is_recognised_and_the_others_keep_their_names(tmp_p
         ("no_crack", "crack", "pothole"),
         ("good", "normal", "bad"),
         ("excellent", "good", "poor"),
-        ("a", "b"),
+        ("sealed crack", "unsealed crack"),
+        ("paved", "unpaved"),
     ],
 )
 def test_a_doubtful_class_is_not_guessed(tmp_path, names):

@@ -24,17 +24,21 @@ def read_boxes(top: Path, files: list[Path], undamaged: str | None, left_out: li
     by_root: defaultdict[Path, list[tuple[LabelFile, Split | None]]] = defaultdict(list)
     for file in files:
         root, split = places[file.parent]
-        if _is_coco(file):
-            labels, split = read_coco(file), file_split(file) or split
-        else:
-            try:
-                labels = read_voc(file)
-            except DataError as error:  # It speaks of one image, so the others can go on.
-                left_out.append(LeftOut(file, error.detail))
-                continue
-        if labels:
-            by_root[root].append((labels, split))
+        if labels := _read(file, left_out):
+            by_root[root].append((labels, (file_split(file) if _is_coco(file) else None) or split))
     return [_data_set(root, top, files, undamaged, left_out) for root, files in by_root.items()]
+
+
+def _read(file: Path, left_out: list[LeftOut]) -> LabelFile | None:
+    try:
+        return read_coco(file) if _is_coco(file) else read_voc(file)
+    except OSError as error:
+        raise DataError("bad_labels", f"{file} cannot be read: {error.strerror}.") from error
+    except DataError as error:
+        if _is_coco(file):
+            raise
+        left_out.append(LeftOut(file, error.detail))  # It speaks of one image, so the others can go on.
+        return None
 
 
 def _is_coco(file: Path) -> bool:

@@ -37,14 +37,18 @@ UNDAMAGED_WORDS = """
     sin daño, sin daños, sano, sana, bueno, buen estado, intacto, sem dano, sem danos, sem defeito, sem defeitos, bom,
     normale, sain, sans dommage, sans défaut, sans dégradation, bon état, integro, senza danni, buono,
     unbeschädigt, unbeschaedigt, intakt, ohne schaden, ohne schäden, kein schaden, keine schäden, schadenfrei, gut,
-    normaal, onbeschadigd, geen schade, oskadad, uskadet, ubeskadiget, ehjä, normaali, ép, hasarsız, sağlam,
+    normaal, onbeschadigd, geen schade, oskadad, uskadet, ubeskadiget, ehjä, normaali, hasarsız, sağlam,
     nepoškozené, nepoškozený, bez poškození, normální, nieuszkodzone, bez uszkodzeń, normalny, tidak rusak, baik,
     норма, нормальный, без повреждений, без дефектов, без пошкоджень, φυσιολογικό, bình thường, ปกติ, सामान्य, سليم,
     سالم, תקין, 正常, 正常路面, 完好, 无病害, 无损, 無損, 健全, 損傷なし, 異常なし, 정상
 """  # noqa: RUF001
 # Beside one of these, `good` is a step on a scale, and may not be the only class without damage.
 BETTER_WORDS = "excellent, excelente, perfect, new, clean, smooth, very good, muy bueno, muito bom, ótimo, sehr gut"
-NEGATIONS = ("no", "non", "not", "un", "without", "sin", "sem", "sans", "ohne", "kein", "keine", "senza", "bez", "无")
+# What is negated must be damage: `unsealed` and `unpaved` are not sound road.
+NEGATED_DAMAGE = re.compile(
+    "(?:no|non|not|un|without|sin|sem|sans|ohne|keine?|无|没有)"
+    "(crack|pothole|grieta|bache|fisura|trinca|buraco|fissur|riss?|schlagloch|裂缝|坑槽)(?:ed|ing|e|a)?"
+)
 ROAD_WORDS = re.compile(r"(?:road|pavement|asphalt|surface)s?$")
 
 
@@ -79,8 +83,8 @@ def means_undamaged(name: str, classes: Collection[str]) -> bool:
     """Whether `name` plainly means sound road. `no crack` does so only where all the other classes are cracks."""
     word = _word(name)
     others = [_word(other) for other in classes if name_key(other) != name_key(name)]
-    negated = [word.removeprefix(no) for no in NEGATIONS if word.startswith(no) and len(word) > len(no) + 1]
-    return word in _UNDAMAGED or any(others and all(what in other for other in others) for what in negated)
+    negated = NEGATED_DAMAGE.fullmatch(word)
+    return word in _UNDAMAGED or bool(negated and others and all(negated[1] in other for other in others))
 
 
 def named_by(option: str | None, classes: Collection[str]) -> set[str]:
