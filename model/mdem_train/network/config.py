@@ -19,6 +19,7 @@ class Config:
     size: int  # The side of the square that a frame is scaled to.
     stem: str | None = None  # A timm network, by name. None is MambaOut's two convolutions.
     stem_strides: tuple[int, ...] = ()  # Where the timm network is tapped: one stride for each of the first stages.
+    stem_without: tuple[str, ...] = ()  # Its residual blocks that cost more time than they are worth.
     norm: Literal["layer", "batch"] = "layer"
     head: Literal["pooled", "cells"] = "pooled"
     head_width: int = 96  # Of the `cells` head.
@@ -33,10 +34,11 @@ PRESETS = {
         size=224,
     ),
     "lite": Config(
-        stages=(Stage(48, mdff=1), Stage(96, gated=1, mdff=1)),
+        stages=(Stage(48, mdff=1), Stage(96, gated=2, mdff=1)),
         size=448,
         stem="mobilenetv3_large_100.ra_in1k",
         stem_strides=(16,),
+        stem_without=("blocks.4.1",),
         norm="batch",
         head="cells",
     ),

@@ -73,7 +73,7 @@ class PooledHead(nn.Module):
 
 
 def _through_norm(gradient: Tensor, norm: nn.LayerNorm, x: Tensor) -> Tensor:
-    """Carry a gradient back through `norm(x)`, leaving out the positive factor 1/σ."""
+    """Carry a gradient back through `norm(x)`, leaving out a positive factor."""
     standard = F.layer_norm(x, norm.normalized_shape, eps=norm.eps)
     gradient = gradient * norm.weight
     return gradient - gradient.mean(-1, keepdim=True) - standard * (gradient * standard).mean(-1, keepdim=True)

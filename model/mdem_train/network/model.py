@@ -1,5 +1,7 @@
 """MDEM: a stem, stages of MDFF closed by DDE, and a head (eq. 15–17)."""
 
+from itertools import pairwise
+
 from torch import Tensor, nn
 
 from mdem_train.network.config import Config, Stage
@@ -19,12 +21,12 @@ class MDEM(nn.Module):
         self.config = config
         norm = NORMS[config.norm]
         widths = [stage.width for stage in config.stages]
-        self.stem = TimmStem(config.stem, config.stem_strides, pretrained) if config.stem else ConvStem(widths[0], norm)
+        self.stem = TimmStem(config, pretrained) if config.stem else ConvStem(widths[0], norm)
         self.taps = nn.ModuleList(
             nn.Sequential(pointwise(inputs, width), norm(width)) if config.stem else nn.Identity()
             for inputs, width in zip(self.stem.widths, widths, strict=False)
         )
-        self.downsamples = nn.ModuleList(halve(a, b, norm) for a, b in zip(widths, widths[1:], strict=False))
+        self.downsamples = nn.ModuleList(halve(a, b, norm) for a, b in pairwise(widths))
         self.stages = nn.ModuleList(_stage(stage, config) for stage in config.stages)
         self.head: CellHead | PooledHead = (
             CellHead(widths, config.head_width, outputs, norm)
@@ -34,7 +36,7 @@ class MDEM(nn.Module):
 
     def forward_stages(self, pixels: Tensor) -> list[Tensor]:
         # ImageNet's mean and deviation, averaged over the colours.
-        stem = [tap(x) for tap, x in zip(self.taps, self.stem((pixels - 114.5) / 57.6), strict=True)]
+        stem = [tap(x) for tap, x in zip(self.taps, self.stem((pixels - 114.5) * (1 / 57.6)), strict=True)]
         maps = [self.stages[0](stem[0])]
         for index, downsample in enumerate(self.downsamples, start=1):
             x = downsample(maps[-1])

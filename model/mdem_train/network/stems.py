@@ -1,9 +1,12 @@
 """The layers before the first stage. A stem gives one map for each stage that it feeds."""
 
+from typing import Any
+
 import timm
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mdem_train.network.config import Config
 from mdem_train.network.layers import Norm
 
 
@@ -26,20 +29,23 @@ class ConvStem(nn.Module):
 class TimmStem(nn.Module):
     """The first layers of one of timm's networks."""
 
-    def __init__(self, name: str, strides: tuple[int, ...], pretrained: bool) -> None:
+    def __init__(self, config: Config, pretrained: bool) -> None:
         super().__init__()
-        transformer = name.startswith("vit")
-        options = {"dynamic_img_size": True, "drop_path_rate": 0.1} if transformer else {}
-        self.network = timm.create_model(name, pretrained=pretrained, **options)
+        assert config.stem
+        self.transformer = config.stem.startswith("vit")
+        options = {"dynamic_img_size": True} if self.transformer else {}
+        self.network: Any = timm.create_model(config.stem, pretrained=pretrained, drop_path_rate=0.1, **options)
         layers = self.network.feature_info
         # A transformer has one stride throughout. Its input is scaled so that a patch stands for a cell.
-        self.zoom = layers[-1]["reduction"] / strides[0] if transformer else 1
+        self.zoom = layers[-1]["reduction"] / config.stem_strides[0] if self.transformer else 1
         last_at = {layer["reduction"] / self.zoom: index for index, layer in enumerate(layers)}
-        self.indices = [last_at[stride] for stride in strides]
+        self.indices = [last_at[stride] for stride in config.stem_strides]
         self.widths = [layers[index]["num_chs"] for index in self.indices]
-        self.network.prune_intermediate_layers(self.indices, prune_norm=True)
+        self.network.prune_intermediate_layers(self.indices, prune_norm=not self.transformer)
+        for name in config.stem_without:
+            self.network.set_submodule(name, nn.Identity())
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        if self.zoom != 1:
+        if self.transformer:
             x = F.interpolate(x, scale_factor=self.zoom, mode="bilinear")
-        return self.network.forward_intermediates(x, indices=self.indices, intermediates_only=True)
+        return self.network.forward_intermediates(x, self.indices, norm=self.transformer, intermediates_only=True)

@@ -1,0 +1,1 @@
+"""Training. docs/training.md describes the method."""

@@ -1,0 +1,1 @@
+"""Whole experiments, each run with `python -m`."""

@@ -1,0 +1,87 @@
+"""The paper's ablation, on class folders, with a smaller network and an equal number of epochs for each variant."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+import typer
+from torch.utils.data import DataLoader
+from torch.utils.flop_counter import FlopCounterMode
+
+from mdem_train.checkpoint import load_checkpoint
+from mdem_train.data import Corpus, load_corpus
+from mdem_train.evaluation import Scores, measure
+from mdem_train.network import MDEM, PRESETS, Config, Stage
+from mdem_train.training.recipe import PAPER, Recipe
+from mdem_train.training.run import make_accelerator, train
+from mdem_train.training.samples import Samples
+from mdem_train.training.start import fresh
+from mdem_train.training.validation import score
+
+SMALL = replace(PRESETS["paper"], stages=tuple(Stage(width, mdff=1) for width in (24, 48, 96, 144)), size=192)
+# The paper's rate suits a pretrained start, and these runs have none. The last weights are kept, not the best.
+RECIPE = replace(PAPER, epochs=20, batch=64, optimiser="muon", lr=3e-3, weight_decay=0.05, validations=1)
+VARIANTS = {
+    "baseline": (replace(SMALL, mdff=False, dde=False), RECIPE),
+    "mdff": (replace(SMALL, dde=False), RECIPE),
+    "dde": (replace(SMALL, mdff=False), RECIPE),
+    "both": (SMALL, RECIPE),
+    "both-plain-loss": (SMALL, replace(RECIPE, mix=0.0)),
+}
+SCORES = "scores.json"
+
+
+def main(tiles: Path, out: Path = Path("runs/ablation"), seeds: int = 3, jobs: int = 1) -> None:
+    """Train each variant on the class folders TILES, JOBS at a time, and print the means and deviations."""
+    corpus = load_corpus([tiles])
+    with ProcessPoolExecutor(jobs) as pool:
+        runs = {
+            (name, seed): pool.submit(run, config, replace(recipe, seed=seed), corpus, out / f"{name}-{seed}")
+            for seed in range(seeds)
+            for name, (config, recipe) in VARIANTS.items()
+        }
+    results = {name: [runs[name, seed].result() for seed in range(seeds)] for name in VARIANTS}
+    print_tables(results)
+    for name, (config, _) in VARIANTS.items():
+        print(f"{name}: {gigaflops(config):.2f} GFLOPs")
+
+
+def run(config: Config, recipe: Recipe, corpus: Corpus, out: Path) -> Scores:
+    predictor = load_checkpoint(train(fresh(config, corpus, out.name, recipe.seed), corpus, recipe, out, workers=2))
+    keys = [(index, 0) for index in range(len(corpus.val))]
+    batches = DataLoader(Samples(corpus.val, predictor.metadata), 32, sampler=keys)
+    scored = score(predictor.network.to(make_accelerator("auto").device), batches, corpus.val, quarters=False)
+    scores = measure(corpus.val, predictor.probabilities(scored.logits).numpy(), predictor.metadata)
+    (out / SCORES).write_text(scores.model_dump_json())
+    return scores
+
+
+def gigaflops(config: Config) -> float:
+    """A multiply-add counts as two."""
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        MDEM(config, outputs=6).eval()(torch.zeros(1, 3, config.size, config.size))
+    return counter.get_total_flops() / 1e9
+
+
+def print_tables(results: dict[str, list[Scores]]) -> None:
+    tables: dict[str, Callable[[Scores], dict[str, float]]] = {
+        "detection": lambda scores: {name: figure.value for name, figure in scores.detection.items()},
+        "classification": lambda scores: {name: figure.value for name, figure in scores.classification.items()},
+        "F1 by class": lambda scores: {name: one.figures["f1"].value for name, one in scores.classes.items()},
+    }
+    for title, figures in tables.items():
+        print(f"\n| {title} | {' | '.join(results)} |\n|{'---|' * (1 + len(results))}")
+        for name in figures(next(iter(results.values()))[0]):
+            cells = (_spread([figures(scores)[name] for scores in runs]) for runs in results.values())
+            print(f"| {name} | {' | '.join(cells)} |")
+
+
+def _spread(values: Sequence[float]) -> str:
+    return f"{statistics.mean(values):.3f}" + (f" ± {statistics.stdev(values):.3f}" if len(values) > 1 else "")
+
+
+if __name__ == "__main__":
+    typer.run(main)

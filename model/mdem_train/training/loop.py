@@ -1,0 +1,178 @@
+"""The training loop. Accelerate provides the device, mixed precision and DDP."""
+
+import copy
+import itertools
+import math
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import broadcast
+from rich.progress import Progress
+from timm.utils import ModelEmaV3
+from torch import nn
+from torch.utils.data import DataLoader
+
+from mdem.errors import DataError
+from mdem_train.checkpoint import save_checkpoint
+from mdem_train.data.frames import Corpus
+from mdem_train.network import MDEM
+from mdem_train.predictor import Predictor
+from mdem_train.training.calibration import calibrate
+from mdem_train.training.objectives import BoxObjective, ClassObjective
+from mdem_train.training.optimiser import make_optimiser, set_rate
+from mdem_train.training.recipe import Recipe
+from mdem_train.training.samples import Batch, Samples, draw
+from mdem_train.training.state import Position, load_state, save_state
+from mdem_train.training.validation import score
+
+CHECKPOINT, STATE = "model.safetensors", "state.safetensors"
+SAVE_EVERY = 60  # Seconds.
+AVERAGED_SHARE = 0.05  # The weights that are kept are an average over about this share of the steps so far.
+
+M = TypeVar("M", bound=nn.Module)
+
+
+class Trainer:
+    """Leaves the best weights, calibrated, in `out / CHECKPOINT`. Carries on from `out / STATE` if that exists."""
+
+    def __init__(
+        self,
+        start: Predictor,
+        corpus: Corpus,
+        recipe: Recipe,
+        teachers: Sequence[MDEM],
+        out: Path,
+        fingerprint: str,
+        accelerator: Accelerator,
+        workers: int,
+    ) -> None:
+        self.metadata, self.corpus, self.recipe, self.out = start.metadata, corpus, recipe, out
+        self.accelerator, self.workers = accelerator, workers
+        self.batch = min(recipe.batch, max(len(corpus.train), 2))
+        self.frames_a_step = self.batch * accelerator.num_processes
+
+        self.network = self._place(start.network)
+        self.average = ModelEmaV3(self.network)
+        precision = torch.bfloat16 if accelerator.mixed_precision == "bf16" else torch.float32
+        objective = self._place(
+            BoxObjective(self.network, recipe, [self._place(teacher).to(precision).eval() for teacher in teachers])
+            if corpus.task == "boxes"
+            else ClassObjective(self.network, recipe, 1 + len(corpus.types))
+        ).train()
+        for module in objective.modules():
+            if recipe.freeze_norms and isinstance(module, nn.BatchNorm2d):
+                module.eval()
+        optimiser = make_optimiser(objective, self.network, recipe)
+
+        self.saved = nn.ModuleList([objective, self.average]), optimiser
+        resumed = (out / STATE).exists()
+        self.position = load_state(out / STATE, fingerprint, *self.saved) if resumed else Position(fingerprint)
+        self.objective, self.optimiser = accelerator.prepare(objective, optimiser)
+
+    def run(self, bar: Progress) -> None:
+        position = self.position
+        progress = self._progress()
+        if progress == 1:
+            return
+        task = bar.add_task("Training", total=1, completed=progress)
+        self._save()  # From now on, the folder is known to be this run's.
+        batches = iter(self._batches())
+        clock = saved_at = time.monotonic()
+        while progress < 1:
+            asked = time.monotonic()
+            batch = next(batches)
+            position.waiting += time.monotonic() - asked
+            loss = self._step(batch.to(self.accelerator.device), progress)
+            position.seconds += (now := time.monotonic()) - clock
+            clock = now
+
+            progress = self._progress()
+            bar.update(task, completed=progress)
+            due = int(progress * self.recipe.validations) - len(position.history)
+            if self.accelerator.is_main_process and (due or now - saved_at > SAVE_EVERY):
+                if due:
+                    position.history += [self._validate(loss.item())] * due
+                    bar.console.print(_describe(position.history[-1]), highlight=False)
+                self._save()
+                saved_at = now
+
+    def _save(self) -> None:
+        if self.accelerator.is_main_process:
+            save_state(self.out / STATE, self.position, *self.saved)
+
+    def _step(self, batch: Batch, progress: float) -> torch.Tensor:
+        # Seeded by the step, so that a resumed run equals an unbroken one.
+        torch.manual_seed(hash((self.recipe.seed, self.position.step, self.accelerator.process_index)))
+        set_rate(self.optimiser, self.recipe.lr, progress)
+        loss = self.objective(batch, progress)
+        self.accelerator.backward(loss)
+        self.accelerator.clip_grad_norm_(self.objective.parameters(), 2.0)
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        self.position.step += 1
+        self.average.decay = 1 - 1 / (1 + AVERAGED_SHARE * self.position.step)
+        self.average.update(self.network)
+        return loss.detach()
+
+    def _progress(self) -> float:
+        epochs = self.position.step * self.frames_a_step / len(self.corpus.train)
+        minutes = self.position.seconds / 60
+        progress = min(max(epochs / (self.recipe.epochs or math.inf), minutes / (self.recipe.minutes or math.inf)), 1)
+        if self.accelerator.num_processes == 1:
+            return progress
+        # Clocks differ, and all processes must stop at the same step.
+        return broadcast(torch.tensor(progress, dtype=torch.float64, device=self.accelerator.device)).item()
+
+    def _batches(self) -> Iterable[Batch]:
+        first = self.position.step * self.frames_a_step + self.accelerator.process_index
+        stream = draw(self.corpus.train, self.recipe.rebalance, self.recipe.seed)
+        keys = itertools.islice(stream, first, None, self.accelerator.num_processes)
+        return self._loader(Samples(self.corpus.train, self.metadata, 0.25 * self.recipe.distortion), keys, self.batch)
+
+    def _loader(self, samples: Samples, keys: Iterator[tuple[int, int]], batch: int) -> Iterable[Batch]:
+        on_gpu = self.accelerator.device.type == "cuda"
+        return DataLoader(samples, batch, sampler=keys, num_workers=self.workers, pin_memory=on_gpu)
+
+    def _validate(self, loss: float) -> dict[str, float | None]:
+        """Score the averaged weights, and keep them if they are the best so far."""
+        position, frames = self.position, self.corpus.val
+        if not math.isfinite(loss):
+            raise DataError("diverged", "The loss is no longer a number. Train again with a lower --lr.")
+        keys = ((index, 0) for index in range(len(frames)))
+        batches = self._loader(Samples(frames, self.metadata), keys, min(self.batch, 32))
+        scored = score(self.average.module, batches, frames, quarters=self.corpus.task == "boxes")
+
+        predictor = Predictor(copy.deepcopy(self.average.module).cpu(), self.metadata)
+        calibrate(predictor, scored, self.recipe.target_recall)
+        if all(frame.damaged for frame in self.corpus.train) and self.corpus.task == "classes":
+            predictor.metadata = predictor.metadata.model_copy(update={"threshold": 0.0})  # No class is `normal`.
+        auc = scored.mean_auc(predictor.probabilities(scored.logits))
+        seen = position.step * self.frames_a_step
+        figures = {
+            "epochs": round(seen / len(self.corpus.train), 1),
+            "loss": round(loss, 4),
+            "validation_auc": auc and round(auc, 4),
+            "images_a_second": round(seen / position.seconds, 1),
+            "share_waiting_for_data": round(position.waiting / position.seconds, 3),
+        }
+        if (auc or 0) >= position.best:
+            position.best = auc or 0
+            provenance = self.metadata.provenance | {"recipe": asdict(self.recipe)} | figures
+            predictor.metadata = predictor.metadata.model_copy(update={"provenance": provenance})
+            save_checkpoint(predictor, self.out / CHECKPOINT)
+        return figures
+
+    def _place(self, module: M) -> M:
+        return module.to(self.accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _describe(figures: dict[str, float | None]) -> str:
+    return (
+        "Epoch {epochs:g}: loss {loss}, validation AUC {validation_auc}, {images_a_second:g} images/s, "
+        "{share_waiting_for_data:.0%} of the time waiting for data"
+    ).format(**figures)

@@ -1,0 +1,31 @@
+"""How a network is trained."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Recipe:
+    epochs: int | None  # The run ends after this many passes or `minutes`, whichever comes first.
+    batch: int  # For each process.
+    lr: float
+    weight_decay: float
+    minutes: float | None = None
+    optimiser: Literal["muon", "adamw"] = "muon"  # Muon takes the matrices, and leaves the rest to AdamW.
+    stem_lr: float = 1.0  # A pretrained stem's rate, as a share of `lr`.
+    layer_decay: float = 1.0  # Each earlier layer of a pretrained stem has this share of the next one's rate.
+    freeze_norms: bool = False  # Keep batch normalisation's statistics, which a small data set would spoil.
+    rebalance: bool = True  # Draw frames with scarce types more often.
+    crop: float = 1.0  # Boxes: until the last stretch, views have this share of the input's side, which is cheaper.
+    mix: float = 0.3  # The share of views (boxes) or batches (classes) that mix two frames.
+    distortion: float = 1.0  # How often other cameras, light and weather are imitated.
+    validations: int = 5
+    target_recall: float | None = None  # Fit the threshold to this recall, not to the best balanced accuracy.
+    seed: int = 0
+
+
+PAPER = Recipe(
+    epochs=50, batch=32, lr=5e-5, weight_decay=5e-4, optimiser="adamw", rebalance=False, mix=1.0, distortion=0.0
+)
+LITE = Recipe(epochs=60, batch=32, lr=3e-3, weight_decay=0.05, stem_lr=0.3, crop=0.65)
+FINE_TUNE = Recipe(epochs=15, batch=8, lr=3e-4, weight_decay=0.01, stem_lr=0.3, freeze_norms=True, distortion=0.5)

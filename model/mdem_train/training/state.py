@@ -1,0 +1,56 @@
+"""All that a killed run needs to carry on, in one safetensors file."""
+
+import json
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mdem.errors import DataError
+from mdem_train.checkpoint import read_tensors, write_tensors
+
+FORMAT_VERSION = 1
+KEY = "mdem.run"
+
+
+@dataclass
+class Position:
+    """How far a run has come."""
+
+    fingerprint: str  # Of its data and settings.
+    step: int = 0
+    seconds: float = 0.0
+    waiting: float = 0.0  # The part of `seconds` that was spent waiting for data.
+    best: float = -1.0
+    history: list[dict[str, Any]] = field(default_factory=list)  # One entry for each validation.
+    format_version: int = FORMAT_VERSION
+
+
+def save_state(path: Path, position: Position, modules: nn.Module, optimiser: torch.optim.Optimizer) -> None:
+    tensors = {f"modules/{name}": tensor for name, tensor in modules.state_dict().items()}
+    flags = {}
+    for index, slots in optimiser.state_dict()["state"].items():
+        tensors |= {f"{index}/{name}": value for name, value in slots.items() if isinstance(value, Tensor)}
+        flags[index] = {name: value for name, value in slots.items() if not isinstance(value, Tensor)}
+    write_tensors(tensors, {KEY: json.dumps(asdict(position)), "flags": json.dumps(flags)}, path)
+
+
+def load_state(path: Path, fingerprint: str, modules: nn.Module, optimiser: torch.optim.Optimizer) -> Position:
+    tensors, entries = read_tensors(path)
+    fields = json.loads(entries.get(KEY, "{}"))
+    if (fields.get("format_version"), fields.get("fingerprint")) != (FORMAT_VERSION, fingerprint):
+        raise DataError(
+            "other_run",
+            f"{path.parent} holds a run with other data or settings, and nothing in it was changed. Choose another "
+            f"--out. To go on from its weights, add --init {path.with_name('model.safetensors')}.",
+        )
+    parts: dict[str, dict[str, Any]] = defaultdict(dict, json.loads(entries["flags"]))
+    for key, tensor in tensors.items():
+        part, name = key.split("/", 1)
+        parts[part][name] = tensor
+    modules.load_state_dict(parts.pop("modules"))
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": {int(i): slots for i, slots in parts.items()}})
+    return Position(**fields)
