@@ -1,15 +1,18 @@
 """`mdem serve` as a real process."""
 
 import os
+import signal
 import socket
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from mdem.service.server import default_workers
-from tests.service.harness import MDEM, POTHOLE, eventually, mdem_serve
+from mdem.service.server import _leave_when_broken, default_workers
+from tests.service.harness import MDEM, POTHOLE, eventually, mdem_serve, padded
 from tests.toy_model import write_model
 
 
@@ -81,6 +84,46 @@ def test_metrics_stay_right_over_workers_and_their_deaths(toy_model, tmp_path):
         eventually(lambda: server.log.read_text().count("was replaced") == 2)
         assert (client.metric("mdem_upload_bytes"), client.metric("mdem_verdicts_total")) == (0, 10)
         unfinished.close()
+
+
+def test_the_server_leaves_nothing_behind(toy_model, tmp_path, monkeypatch):
+    # ONNX Runtime's telemetry shows here too: it keeps a device id and unsent events in the cache folder.
+    (home := tmp_path / "home").mkdir()
+    for variable in ("HOME", "XDG_CACHE_HOME", "TMPDIR"):
+        monkeypatch.setenv(variable, str(home))
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    with mdem_serve(toy_model, tmp_path / "log") as server:
+        assert server.client.post("/heatmap", files={"file": padded(5_000_000)}).status_code == 200
+    assert list(home.iterdir()) == []
+
+
+def test_a_broken_worker_makes_way(monkeypatch):
+    signals = []
+    monkeypatch.setattr("multiprocessing.parent_process", lambda: SimpleNamespace(is_alive=lambda: True))
+    monkeypatch.setattr("signal.raise_signal", signals.append)
+    inspector = SimpleNamespace(healthy=True)
+    watch = threading.Thread(target=_leave_when_broken, args=(inspector,))
+    watch.start()
+    watch.join(0.05)
+    assert signals == []
+    inspector.healthy = False
+    watch.join()
+    assert signals == [signal.SIGTERM]
+
+
+def test_sighup_replaces_the_model_and_loses_no_request(tmp_path):
+    model = write_model(tmp_path / "model.onnx", name="old")
+    with mdem_serve(model, tmp_path / "log", workers=2) as server:
+        old = workers(server)
+        server.client.headers["Connection"] = "close"
+        write_model(tmp_path / "next.onnx", name="new").replace(model)
+        server.process.send_signal(signal.SIGHUP)
+
+        def answering_model():
+            return server.client.post("/detect", content=POTHOLE).json()["model"]
+
+        eventually(lambda: answering_model() and not any(worker.is_running() for worker in old), timeout=60)
+        assert answering_model().startswith("new@")
 
 
 def test_a_gpu_gets_more_workers_than_the_cpu():

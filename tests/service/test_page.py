@@ -33,6 +33,7 @@ def visit(browser):
         page.route(lambda url: not url.startswith(own), lambda route: (faults.append(route.request.url), route.abort()))
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message))
+        page.on("filechooser", lambda _: None)  # Listening starts late otherwise, and can miss a key press.
         page.goto(f"{client.base_url}{path}")
         return page
 
@@ -90,7 +91,7 @@ def test_many_photos_fill_a_grid_worst_first_with_progress_and_errors(visit, ser
     expect(page.locator(".card").last).to_contain_text("not an image")
     expect(page.locator("#verdict")).to_have_text("Pothole")
     page.locator(".card").nth(1).press("Enter")
-    expect(page.locator("#verdict")).to_have_text("No damage found")
+    expect(page.locator("#verdict")).to_have_text("Sound road")
     assert heat(page) == [False, False]
     page.get_by_role("button", name="Clear").click()
     expect(page.get_by_text("Is this road damaged?")).to_be_visible()

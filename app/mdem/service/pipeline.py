@@ -22,6 +22,8 @@ from mdem.service.schemas import Options
 from mdem.service.settings import MEGABYTE, Settings
 from mdem.service.uploads import Upload, read_uploads
 
+WAITING_PER_THREAD = 32  # About a second of work, on any number of cores.
+
 T = TypeVar("T")
 Job = Callable[[bytes], T]
 """Makes the answer for one uploaded file, on a thread."""
@@ -32,7 +34,7 @@ class Pipeline:
         self.inspector = inspector
         self._settings = settings
         self._threads = ThreadPoolExecutor(inspector.concurrency, "mdem-request")
-        self._queue = Queue(settings.max_queue + inspector.concurrency)
+        self._queue = Queue(inspector.concurrency + (settings.max_queue or WAITING_PER_THREAD * inspector.concurrency))
         self._upload_memory = UploadMemory(settings.upload_memory_mb * MEGABYTE, self._queue)
         self._decode_memory = DecodeMemory(settings.decode_memory_mb * MEGABYTE)
 

@@ -96,6 +96,8 @@ def uvicorn_config(app: Any, log_config: dict[str, Any] | None = None, **options
         app,
         lifespan="on",
         http=_Http1,
+        # uvloop accepts one connection a turn, so in a rush of uploads a health check waits seconds to get in.
+        loop="asyncio",
         ws="none",
         log_config=log_config,
         access_log=False,  # `Tracing` writes it, with the request id.
@@ -118,10 +120,14 @@ def _logging(settings: Settings) -> dict[str, Any]:
 
 
 def _supervise(settings: Settings, listener: socket.socket) -> None:
-    factory = partial(_worker_app, settings)
-    # The timeout is also how long a new worker may take to warm up after SIGHUP.
     config = uvicorn_config(
-        factory, _logging(settings), factory=True, workers=settings.workers, timeout_worker_healthcheck=120
+        partial(_worker_app, settings),
+        _logging(settings),
+        factory=True,
+        workers=settings.workers,
+        timeout_worker_healthcheck=120,  # Also how long a new worker may take to warm up after SIGHUP.
+        # Clients would otherwise stay for good with whichever worker was ready first. An idle one accepts sooner.
+        limit_connection_max_age=2,
     )
     with TemporaryDirectory(prefix="mdem-metrics-") as folder:
         os.environ[metrics.FOLDER_VARIABLE] = folder

@@ -28,7 +28,7 @@ class Settings(BaseSettings, env_prefix="MDEM_", env_ignore_empty=True):
     upload_timeout_s: PositiveFloat = 30
 
     # These hold for each worker.
-    max_queue: PositiveInt = 64
+    max_queue: PositiveInt | None = None
     upload_memory_mb: PositiveFloat = 256
     decode_memory_mb: PositiveFloat = 384
 

@@ -17,7 +17,7 @@ export function state({ answer, error }) {
 }
 
 export function verdict(photo) {
-  return { failed: "Not judged", waiting: "Waiting…", sound: "No damage found" }[state(photo)] ?? words(photo.answer.label);
+  return { failed: "Not judged", waiting: "Waiting…", sound: "Sound road" }[state(photo)] ?? words(photo.answer.label);
 }
 
 function explanation({ answer, error }) {

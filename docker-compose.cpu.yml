@@ -1,0 +1,20 @@
+# Runs without a GPU, in an image without NVIDIA's libraries:
+#   docker compose -f docker-compose.yml -f docker-compose.cpu.yml up
+services:
+  mdem:
+    image: mdem-cpu
+    build:
+      args:
+        VARIANT: cpu
+    environment:
+      MDEM_DEVICE: cpu
+    deploy: !reset null
+
+  replica:
+    image: mdem-cpu-replica
+    build:
+      args:
+        VARIANT: cpu
+    environment:
+      MDEM_DEVICE: cpu
+    deploy: !reset null
