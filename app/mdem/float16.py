@@ -6,7 +6,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from mdem.metadata import FLOAT32_PREFIX
 
-FLOAT32, FLOAT16 = TensorProto.FLOAT, TensorProto.FLOAT16
+FLOAT32: int = TensorProto.FLOAT
+FLOAT16: int = TensorProto.FLOAT16
 
 
 def to_float16(content: bytes) -> bytes:

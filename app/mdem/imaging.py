@@ -21,7 +21,7 @@ from PIL import (
     WebPImagePlugin,
 )
 
-from mdem import colour, depth
+from mdem import colour, depth, truncation
 from mdem.errors import ImageError
 from mdem.resizing import resize
 from mdem.settings import MAX_PIXELS, WHOLE, Region
@@ -74,21 +74,24 @@ class Photo:
     def decode(self, at_least: Size | None = None) -> Image.Image:
         """The upright photo in RGB, shrunk by as much as is cheap while it stays `at_least` that size. Call once."""
         image = self._image
-        width, height = self._swap(at_least or self.size)
+        scale = self._scale(at_least)
         with _naming_damage(image.format):
-            if self._file:
-                image.draft(None, (width, height))  # A JPEG decodes several times faster at 1/2, 1/4 or 1/8 scale.
+            if image.format == "JPEG" and self._file and truncation.ends_in_padding(self._file):
+                raise EOFError("its data runs out into zeros")
+            # A JPEG decodes several times faster at a reduced scale. The others follow it, to give the same answer.
+            if self._file and image.draft(None, (image.width // scale, image.height // scale)):
+                scale = 1
             depth.require_supported(image)
             if depth.is_deep(image):
                 image = depth.to_8_bit(image, self._file)
             image.load()
-            if image.format == "JPEG" and _ends_in_filler(image):
+            if image.format == "JPEG" and truncation.ends_in_filler(image):
                 raise EOFError("its data ends before its last rows")
             image = colour.to_grey_or_rgb(image)
-        if (factor := min(image.width // width, image.height // height)) > 1:
-            image = image.reduce(factor)
         if self._turn is not None:
             image = image.transpose(self._turn)
+        if scale > 1:
+            image = image.reduce(scale)
         if image.mode != "RGB" or (image is self._image and not self._file):
             image = image.convert("RGB")
         # The same pixels without the file's tags, or the result would be turned again if it came back here.
@@ -100,20 +103,24 @@ class Photo:
         """About how many bytes `decode` takes at its peak."""
         image = self._image
         pixels = image.width * image.height
-        width, height = at_least or self.size
-        spare = max(1, min(self.size[0] // width, self.size[1] // height))
+        reduced = pixels // self._scale(at_least) ** 2
         if isinstance(image, JpegImagePlugin.JpegImageFile):
-            scale = next(scale for scale in (8, 4, 2, 1) if spare >= scale)
             # A progressive file's coefficients are all held until its last scan.
             held = 2 * image.layers * pixels if image.info.get("progressive") else 0
-            return held + (8 if image.mode == "CMYK" else 4) * pixels // scale**2 + 8 * pixels // spare**2
+            return held + (4 if image.mode == "RGB" and self._turn is None else 12) * reduced
         if depth.is_deep(image):
             each = 8 if image.mode.startswith("I;16") else 24
         else:
-            each = {"L": 1, "RGB": 4}.get(image.mode, 14) if not image.has_transparency_data else 14
+            each = 14 if image.has_transparency_data else {"L": 1, "RGB": 4}.get(image.mode, 8)
         # These decoders fill buffers of their own first, and a TIFF may be one strip, or need turning.
         each += {"WEBP": 12, "HEIF": 8, "AVIF": 10, "TIFF": min(each, 4)}.get(str(image.format), 0)
-        return each * pixels + 8 * pixels // spare**2
+        return (each if self._turn is None else each + 4) * pixels + 5 * reduced
+
+    def _scale(self, at_least: Size | None) -> int:
+        width, height = at_least or self.size
+        return next(
+            (scale for scale in (8, 4, 2) if self.size[0] >= scale * width and self.size[1] >= scale * height), 1
+        )
 
     def _swap(self, size: Size) -> Size:
         return (size[1], size[0]) if self._sideways else size
@@ -157,7 +164,8 @@ def to_pixels(image: Image.Image, size: int, region: Region = WHOLE) -> np.ndarr
 
 def rereadable(source: Source) -> Source:
     """The source in a form that can be opened more than once, which a pipe or a socket cannot."""
-    return source.read() if hasattr(source, "seekable") and not source.seekable() else source
+    file = cast(BinaryIO, source)
+    return file.read() if hasattr(file, "read") and not (hasattr(file, "seekable") and file.seekable()) else source
 
 
 def find_images(folder: Path) -> list[Path]:
@@ -236,18 +244,6 @@ def _trailing_png_exif(file: BinaryIO) -> bytes | None:
     file.seek(max(0, file.seek(0, os.SEEK_END) - (1 << 17)))
     chunk = re.search(rb"\0\0(..)eXIf(?=II|MM|Exif)", tail := file.read(), re.DOTALL)
     return tail[chunk.end() :][: int.from_bytes(chunk[1])] if chunk else None
-
-
-def _ends_in_filler(image: Image.Image) -> bool:
-    """Given an end marker too soon, libjpeg quietly paints the rest mid-grey, from somewhere within a row."""
-    if image.getpixel((-1, -1)) not in (128, (128, 128, 128)) or image.getpixel((0, -1)) != image.getpixel((-1, -1)):
-        return False
-    painted = np.asarray(image.convert("L")) == 128
-    rows = np.flatnonzero(~painted.all(axis=1))
-    # A grey border has a straight edge, and the filler has a step.
-    return len(rows) > 0 and bool(
-        painted[rows[-1], -max(1, image.width // 16) :].all() and painted[rows[-1]].mean() < 0.9
-    )
 
 
 @contextmanager

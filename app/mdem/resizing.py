@@ -7,7 +7,7 @@ from mdem.settings import WHOLE, Region
 try:
     import cykooz_resizer as simd
 except ImportError:  # It has no wheel for Linux on ARM. Pillow's results are within one grey level of its own.
-    simd = None  # type: ignore[assignment]
+    simd = None
 
 
 def resize(image: Image.Image, size: tuple[int, int], region: Region = WHOLE) -> Image.Image:

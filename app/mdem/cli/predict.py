@@ -14,6 +14,8 @@ from mdem.settings import DEFAULT_TILES
 if TYPE_CHECKING:
     from mdem.answers import Classification
 
+OVERLAY_SUFFIX = ".heatmap.jpg"
+
 
 def predict(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Photos, or folders to search for photos.")],
@@ -69,7 +71,7 @@ def _find_photos(paths: list[Path]) -> list[Path]:
 
     photos = []
     for path in paths:
-        found = find_images(path) if path.is_dir() else [path]
+        found = [one for one in find_images(path) if not one.name.endswith(OVERLAY_SUFFIX)] if path.is_dir() else [path]
         if not found:
             raise DataError("no_images", f"{path} holds no {FORMATS} file.")
         photos += found
@@ -80,7 +82,7 @@ def _overlay_paths(photos: list[Path], folder: Path) -> dict[Path, Path]:
     """The photos' folders are mirrored, and their whole names kept, so that no overlay replaces another or a photo."""
     absolute = {photo: Path(os.path.normpath(photo.absolute())) for photo in photos}
     root = os.path.commonpath([path.parent for path in absolute.values()])
-    return {photo: folder / f"{path.relative_to(root)}.heatmap.jpg" for photo, path in absolute.items()}
+    return {photo: folder / f"{path.relative_to(root)}{OVERLAY_SUFFIX}" for photo, path in absolute.items()}
 
 
 def _write(path: Path, content: bytes) -> None:

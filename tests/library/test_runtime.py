@@ -1,0 +1,151 @@
+"""Loading models, choosing the device, and deriving float16."""
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime as ort
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+from mdem import ImageError, Inspector, ModelError, OptionError, cuda
+from mdem.float16 import to_float16
+from mdem.metadata import FLOAT32_PREFIX, FORMAT_VERSION
+from mdem.parallel import available_cores
+from mdem.runtime import Runtime
+from mdem.sessions import Scores
+from tests.toy_model import SIZE, road, write_model
+
+without_gpu = pytest.mark.skipif(bool(cuda.find_driver()), reason="this machine has a GPU")
+PIXELS = np.asarray(road((SIZE, SIZE), pothole=(0, 0, 0.5, 0.5)))
+
+
+def without_metadata(path):
+    model = onnx.load(write_model(path))
+    model.ClearField("metadata_props")
+    onnx.save(model, path)
+
+
+@pytest.mark.parametrize(
+    ("write", "code"),
+    [
+        (lambda path: None, "no_model"),
+        (lambda path: path.mkdir(), "no_model"),
+        (lambda path: path.touch(), "bad_model"),
+        (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"), "bad_model"),
+        (lambda path: path.write_bytes(write_model(path).read_bytes()[:300]), "bad_model"),
+        (without_metadata, "bad_model"),
+        (lambda path: write_model(path, size=100), "bad_model"),
+        (lambda path: write_model(path, types=("only",)), "bad_model"),
+        (lambda path: write_model(path, format_version=FORMAT_VERSION + 1), "newer_format"),
+    ],
+)
+def test_a_bad_model_is_named(write, code, tmp_path, capfd):
+    path = tmp_path / "model.onnx"
+    write(path)
+    with pytest.raises(ModelError, match=r"model\.onnx") as failure:
+        Inspector(path)
+    assert failure.value.code == code
+    assert capfd.readouterr() == ("", "")
+
+
+def test_the_id_follows_the_file(tmp_path, inspector):
+    other = Inspector(write_model(tmp_path / "other.onnx", threshold=0.3), "cpu")
+    assert other.model_id.startswith("toy@")
+    assert other.model_id != inspector.model_id
+
+
+def test_a_closed_inspector_is_unhealthy_and_says_so(toy_model):
+    with Inspector(toy_model, "cpu") as inspector:
+        assert inspector.healthy
+    assert not inspector.healthy
+    with pytest.raises(ModelError, match="unloaded"):
+        inspector.detect(road())
+
+
+@pytest.mark.parametrize("option", [{"device": "gpu"}, {"threads": 0}])
+def test_bad_options(option, toy_model):
+    with pytest.raises(OptionError):
+        Inspector(toy_model, **option)
+
+
+@without_gpu
+def test_without_a_gpu_cuda_refuses_and_auto_takes_the_cpu(toy_model, capfd):
+    with pytest.raises(ModelError, match="No NVIDIA driver"):
+        Inspector(toy_model, "cuda")
+    assert Inspector(toy_model).info().device == "cpu"
+    assert capfd.readouterr() == ("", "")
+
+
+@without_gpu
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_a_session_that_slid_to_the_cpu_is_not_called_cuda(toy_model, monkeypatch, caplog):
+    monkeypatch.setattr(cuda, "find_driver", lambda: True)
+    monkeypatch.setattr(cuda, "_load_libraries", lambda: None)
+    with pytest.raises(ModelError, match="cuDNN"):
+        Inspector(toy_model, "cuda")
+    assert Inspector(toy_model, "auto").device == "cpu"
+    assert "Using the CPU" in caplog.text
+
+
+def test_a_device_that_gives_other_answers_is_refused(toy_model):
+    [scores] = Runtime(toy_model, "cpu", 1).run([PIXELS])
+    wrong = scores._replace(probabilities=1 - scores.probabilities)
+    with pytest.raises(ModelError, match="differ"):
+        cuda.start(toy_model.read_bytes(), PIXELS, wrong, 1, "cpu")
+
+
+def test_nan_is_not_sound_road(toy_model, monkeypatch):
+    runtime = Runtime(toy_model, "cpu", 1)
+    monkeypatch.setattr(runtime.engine, "run", lambda _: [Scores(np.full(3, np.nan), np.zeros((3, 8, 8)), 1)])
+    with pytest.raises(ImageError):
+        runtime.run([PIXELS])
+
+
+STATISTIC = """
+<ir_version: 10, opset_import: ["": 20]>
+test (uint8[1, 1, 2, 2] pixels) => (float[1, 1, 4, 4] out)
+<float gain = {4}, float vast = {1e6}, float[4] scales = {1, 1, 2, 2}>
+{
+    floats = Cast<to = 1>(pixels)
+    x = Mul(floats, gain)
+    squares = Mul(x, x)
+    length = Sqrt(squares)
+    small = Div(length, vast)
+    sum = Add(small, length)
+    out = Resize(sum, , scales)
+}
+"""
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("marked", [True, False])
+def test_marked_nodes_keep_float32(marked):
+    """ONNX's reference evaluator really computes in float16, which ONNX Runtime's CPU provider does not."""
+    model = onnx.parser.parse_model(STATISTIC)
+    for node in model.graph.node[2:4] if marked else []:
+        node.name = FLOAT32_PREFIX + node.op_type
+    half = to_float16(model.SerializeToString())
+    onnx.checker.check_model(half, full_check=True)
+    ort.InferenceSession(half, providers=["CPUExecutionProvider"])
+    values = ReferenceEvaluator(half).run(None, {"pixels": np.full((1, 1, 2, 2), 250, np.uint8)}, intermediate=True)
+    assert (values["x/float16"].dtype, values["small"].dtype, values["out"].dtype) == ("float16", "float32", "float32")
+    assert (values["out"] == 1000).all() if marked else not np.isfinite(values["out"]).any()
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({}, 64),
+        ({"cpu.max": "max 100000"}, 64),
+        ({"cpu.max": "250000 100000"}, 3),
+        ({"cpu.max": "10000 100000"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+        ({"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"}, 4),
+    ],
+)
+def test_cores_follow_the_containers_quota(files, cores, tmp_path, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text + "\n")
+    assert available_cores(tmp_path) == cores
