@@ -1,0 +1,119 @@
+"""`mdem survey`: from a day's photos or video to tables, a map and a report."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from mdem.cli.options import DeviceOption, ModelOption, RegionOption, ThresholdOption, TilesOption
+from mdem.errors import OptionError
+from mdem.settings import DEFAULT_TILES
+from mdem.survey.options import Options
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from mdem.survey.condition import Condition
+
+
+def _place(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Time and place")
+
+
+def _output(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Sampling and output")
+
+
+def survey(
+    sources: Annotated[list[Path], typer.Argument(metavar="SOURCE...", help="Videos, or folders of photos or videos.")],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="The folder for the results. A stopped run carries on there.")
+    ],
+    gpx: Annotated[
+        list[Path] | None, _place("FILE", "A track that places frames by their time. May be repeated.")
+    ] = None,
+    timezone: Annotated[
+        str | None, _place("ZONE", "The camera's zone, if its files state none: Europe/Prague, +02:00 or UTC.")
+    ] = None,
+    clock_offset: Annotated[
+        float, _place("SECONDS", "Added to the camera's times: 12 if its clock is 12 s slow, -12 if fast.")
+    ] = Options.clock_offset,
+    start: Annotated[
+        str | None, _place("TIME", "The time of a video's first frame, such as 2026-05-04T08:30:00+02:00.")
+    ] = None,
+    max_gap: Annotated[
+        float | None,
+        _place("SECONDS", "Place no frame between fixes further apart. Default: three of their intervals."),
+    ] = None,
+    every_metres: Annotated[float, _output("METRES", "Video samples' spacing on a track.")] = Options.every_metres,
+    every_seconds: Annotated[float, _output("SECONDS", "Their spacing without one.")] = Options.every_seconds,
+    segment_length: Annotated[float, _output("METRES", "The length of a stretch.")] = Options.segment_length,
+    photos: Annotated[
+        bool, _output("", "Show the worst frames in the report. They can show faces and number plates.")
+    ] = Options.photos,
+    map_tiles: Annotated[str, _output("URL", "The background map that a reader can ask for.")] = Options.map_tiles,
+    server: Annotated[
+        list[str] | None,
+        typer.Option(metavar="URL", help="Send frames to this `mdem serve`, with any MDEM_API_KEY. May be repeated."),
+    ] = None,
+    model: ModelOption = None,
+    device: DeviceOption = "auto",
+    threshold: ThresholdOption = None,
+    region: RegionOption = None,
+    tiles: TilesOption = DEFAULT_TILES,
+) -> None:
+    """Turn a drive's photos or video into tables, a map and a report of the worst stretches."""
+    from mdem import Inspector
+    from mdem.survey.assess import Assessor, LocalAssessor
+    from mdem.survey.run import run_survey
+
+    options = Options(
+        gpx or (),
+        timezone,
+        clock_offset,
+        start,
+        max_gap,
+        every_metres,
+        every_seconds,
+        segment_length,
+        photos,
+        map_tiles,
+    )
+    with ExitStack() as stack:
+        assessor: Assessor
+        if server:
+            from mdem.survey.remote import RemoteAssessor
+
+            if model and str(model) != os.environ.get("MDEM_MODEL"):
+                raise OptionError("bad_option", "A server uses its own model. Give --server or --model, not both.")
+            key = os.environ.get("MDEM_API_KEY")
+            assessor = stack.enter_context(RemoteAssessor(server, key, threshold, region, tiles))
+        else:
+            assessor = LocalAssessor(stack.enter_context(Inspector(model, device)), threshold, region, tiles)
+        condition = run_survey(sources, out, assessor, options, progress_console())
+    typer.echo(_summary(condition))
+    typer.echo(f"Report: {typer.format_filename(out / 'report.html')}")
+
+
+def progress_console() -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def _summary(condition: "Condition") -> str:
+    from collections import Counter
+
+    total = condition.total
+    statuses = Counter(finding.status for finding in condition.findings)
+    lines = [f"{total.frames:,} frames: " + ", ".join(f"{count:,} {name}" for name, count in statuses.most_common())]
+    if total.share is not None:
+        lines.append(f"{total.damaged:,} of those assessed are damaged ({total.share:.0%})")
+    if condition.segments:
+        kilometres = sum(segment.length for segment in condition.segments) / 1000
+        lines.append(
+            f"{len(condition.worst):,} of {len(condition.segments):,} stretches ({kilometres:.2f} km) show damage"
+        )
+    return "".join(f"{line}.\n" for line in lines).rstrip()

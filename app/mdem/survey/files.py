@@ -1,0 +1,19 @@
+"""Telling whether a file is still the same."""
+
+import hashlib
+from pathlib import Path
+
+
+def stamp(path: Path) -> str:
+    """Changes with the file, and costs no reading. Copying tools restore a file's mtime, but never its ctime."""
+    try:
+        status = path.stat()
+    except OSError:
+        return "missing"
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def digest(path: Path) -> str:
+    """Names the file's content."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
