@@ -5,7 +5,7 @@ import multiprocessing
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -42,11 +42,13 @@ class Bench:
             servers.litserve(self.model, "cpu", workers=cores, batch=4),
             servers.litserve(self.model, "cpu", workers=max(1, cores // 2), threads=2),
         ]
+        ours, plains = servers.mdem(self.model, "cpu"), [servers.plain(threads) for threads in {1, cores}]
         with ExitStack() as stack:
-            ours, plain, *_ = map(stack.enter_context, [servers.mdem(self.model, "cpu"), servers.plain(), *litserves])
+            for server in (ours, *plains, *litserves):
+                stack.enter_context(server)
             for name in photos.INPUTS:
                 files = photos.make_files(name, self.frames)
-                rivals = [ours, *litserves, *([plain] if name == "1080p" else [])]
+                rivals = [ours, *litserves, *(plains if name == "1080p" else [])]
                 rates = self._turns(
                     {"floor": partial(self._floor, files)}
                     | {one.name: partial(self._rate, one, files) for one in rivals}
@@ -54,8 +56,8 @@ class Bench:
                 measure = (
                     f"`/classify`, {name} ({np.mean([len(file) for file in files]) / 1e6:.2f} MB), {CLIENTS} clients"
                 )
-                if plain in rivals:
-                    table.print_ratio(measure, rates, "MDEM", "plain", "/s", "≥ 8×")
+                if name == "1080p":
+                    table.print_ratio(measure, rates, "MDEM", table.fastest(rates, "plain"), "/s", "≥ 8×")
                 best = table.fastest(rates, "LitServe")
                 table.print_ratio(measure, rates, "MDEM", best, "/s", LITSERVE_TARGETS.get(name, ""))
                 table.print_ratio(measure, rates, "MDEM", "floor", "/s", "≥ 0.85×")
@@ -66,7 +68,7 @@ class Bench:
         def median(server: servers.Server, path: str) -> float:
             return server.measure(files, 1, self.seconds, path).latency
 
-        with servers.mdem(self.model, "cpu") as ours, servers.plain() as plain:
+        with servers.mdem(self.model, "cpu") as ours, servers.plain(available_cores()) as plain:
             paths = ("/classify", "/heatmap?format=json", "/heatmap?format=jpeg")
             rivals = {f"`{path}`": partial(median, ours, path) for path in paths}
             times = self._turns(rivals | {"plain": partial(median, plain, "/classify")})
@@ -111,7 +113,7 @@ class Bench:
         times = self._turns({"lite": timer(self.model), paper: timer(paper_file(grid_sample=True))})
         table.print_ratio("`lite` in ONNX Runtime, one core", times, "lite", paper, " ms", "≤ 0.125×")
 
-    def _turns(self, rivals: dict[str, Callable[[], float]] | dict[str, partial[float]]) -> table.Samples:
+    def _turns(self, rivals: Mapping[str, Callable[[], float]]) -> table.Samples:
         return table.take_turns(rivals, self.rounds)
 
     def _rate(self, server: servers.Server, files: list[bytes]) -> float:

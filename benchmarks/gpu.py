@@ -1,6 +1,7 @@
 """The GPU table: `python -m benchmarks.gpu`. With `--device cpu` it is a rehearsal, whose figures mean nothing."""
 
 import subprocess
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -73,14 +74,17 @@ def against_eager(device: Literal["cuda", "cpu"], seconds: float, rounds: int) -
         with torch.inference_mode():
             network(torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2).float().contiguous()).softmax(1).cpu()
 
-    def rate(run: partial[object], batch: int) -> float:
+    def rate(run: Callable[[], object], batch: int) -> float:
         return 1000 * batch / table.milliseconds(run, seconds)
 
     for batch, target in ((1, "≥ 5×"), (32 if device == "cuda" else 2, "≥ 2×")):
         pixels = np.random.default_rng(0).integers(90, 150, (batch, 224, 224, 3), np.uint8)
-        rivals = {"MDEM": partial(runtime.run, list(pixels)), "eager PyTorch": partial(eager, pixels)}
-        rates = table.take_turns({name: partial(rate, run, batch) for name, run in rivals.items()}, rounds)
-        table.print_ratio(f"`paper`, batch {batch}", rates, *rivals, "/s", target)
+        ours, theirs = (
+            partial(rate, partial(runtime.run, list(pixels)), batch),
+            partial(rate, partial(eager, pixels), batch),
+        )
+        rates = table.take_turns({"MDEM": ours, "eager PyTorch": theirs}, rounds)
+        table.print_ratio(f"`paper`, batch {batch}", rates, "MDEM", "eager PyTorch", "/s", target)
     runtime.engine.close()
 
 

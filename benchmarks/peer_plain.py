@@ -10,7 +10,8 @@ from PIL import Image
 from benchmarks.paper import paper_network
 
 
-def main(port: int = 8000) -> None:
+def main(threads: int = 1, port: int = 8000) -> None:
+    torch.set_num_threads(threads)
     network = paper_network(grid_sample=True)
     app = FastAPI()
 

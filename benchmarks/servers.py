@@ -103,8 +103,9 @@ def mdem(model: Path, device: str, workers: int | None = None) -> Server:
     return Server(f"MDEM ({workers} workers)" if workers else "MDEM", command, "/readyz", peer=False)
 
 
-def plain() -> Server:
-    return Server("plain", [sys.executable, "-m", "benchmarks.peer_plain"], "/health", peer=True)
+def plain(threads: int) -> Server:
+    command: list[object] = [sys.executable, "-m", "benchmarks.peer_plain", "--threads", threads]
+    return Server(f"plain (threads {threads})", command, "/health", peer=True)
 
 
 def litserve(model: Path, device: str, workers: int, threads: int = 1, batch: int = 1, fronts: int = 1) -> Server:

@@ -21,11 +21,11 @@ class Scores(NamedTuple):
     batch_size: int  # How many images the device ran at once.
 
 
-def fixed_batch_options(batch_size: int, threads: int = 1) -> ort.SessionOptions:
+def fixed_batch_options(batch_size: int) -> ort.SessionOptions:
     options = ort.SessionOptions()
     # With every shape known, the arithmetic on shapes folds into constants.
     options.add_free_dimension_override_by_name("batch", batch_size)
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = 1
     options.log_severity_level = 4  # Errors arrive as exceptions too.
     return options
 
@@ -38,7 +38,9 @@ class CpuEngine:
     """Runs each image on its caller's thread. On a CPU, that beats both batching and splitting an image over cores."""
 
     def __init__(self, content: bytes, threads: int) -> None:
-        self.session = ort.InferenceSession(content, fixed_batch_options(1), ["CPUExecutionProvider"])
+        options = fixed_batch_options(1)
+        options.enable_mem_pattern = False  # It holds a second set of buffers, and is no faster.
+        self.session = ort.InferenceSession(content, options, ["CPUExecutionProvider"])
         self.concurrency = threads
         self.healthy = True
         self._cores = threading.Semaphore(threads)

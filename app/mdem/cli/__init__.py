@@ -14,13 +14,13 @@ def build_app() -> typer.Typer:
     # Imported here, so that each name in this package stays that of a module.
     from mdem.cli import predict, review, serve, survey
 
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    # Plain help, since importing Rich would double the time that it takes.
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_root)
-    for command in (serve.serve, predict.predict, survey.survey, review.review):
-        app.command()(command)
     # The training commands arrive this way, so that `mdem` never imports `mdem_train`.
-    for entry in entry_points(group="mdem.commands"):
-        app.command(entry.name)(entry.load())
+    training = [entry.load() for entry in entry_points(group="mdem.commands")]
+    for command in (serve.serve, predict.predict, survey.survey, review.review, *training):
+        app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
     return app
 
 

@@ -18,7 +18,7 @@ OVERLAY_SUFFIX = ".heatmap.jpg"
 
 
 def predict(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Photos, or folders to search for photos.")],
+    paths: Annotated[list[Path], typer.Argument(help="Photos, or folders to search for photos.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON answer a line, and no table.")] = False,
     heatmaps: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write each photo with its heatmap into this folder.")
