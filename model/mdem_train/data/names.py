@@ -47,7 +47,7 @@ BETTER_WORDS = "excellent, excelente, perfect, new, clean, smooth, very good, mu
 # What is negated must be damage: `unsealed` and `unpaved` are not sound road.
 NEGATED_DAMAGE = re.compile(
     "(?:no|non|not|un|without|sin|sem|sans|ohne|keine?|无|没有)"
-    "(crack|pothole|grieta|bache|fisura|trinca|buraco|fissur|riss?|schlagloch|裂缝|坑槽)(?:ed|ing|e|a)?"
+    "(crack|pothole|grieta|bache|fisura|trinca|buraco|fissur|riss|schlagloch|裂缝|坑槽)(?:ed|ing|e|a)?"
 )
 ROAD_WORDS = re.compile(r"(?:road|pavement|asphalt|surface)s?$")
 
@@ -56,7 +56,7 @@ def name_key(name: str) -> str:
     """Equal for names that differ only in spelling, such as `Longitudinal Cracks` and `longitudinal_crack`."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     # Between two digits a separator has meaning: `1.1` is not `11`.
-    return re.sub(r"(?<=\w{3})s$", "", re.sub(r"(?<!\d)[\s_.-]+|[\s_.-]+(?!\d)", "", folded))
+    return re.sub(r"(?<=\w\w[^s])s$", "", re.sub(r"(?<!\d)[\s_.-]+|[\s_.-]+(?!\d)", "", folded))
 
 
 def spellings(names: Iterable[str]) -> dict[str, str]:
