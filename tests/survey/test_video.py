@@ -1,0 +1,108 @@
+from datetime import timedelta
+from itertools import pairwise
+
+import av
+import numpy as np
+import pytest
+
+from mdem.errors import DataError, ImageError
+from mdem.survey import video
+from mdem.survey.assess import LocalAssessor
+from tests.survey import drive
+from tests.survey.drive import START, STOP, TUNNEL, metres_between, place_of, write_video
+from tests.toy_model import road
+
+
+def stamp(seconds=0):
+    return f"{START + timedelta(seconds=seconds):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def test_a_drive_at_a_variable_frame_rate(tmp_path, survey):
+    seconds = [*np.arange(0, 15, 0.08), *np.arange(15, 60, 0.25), *np.arange(60, 105, 0.125)]
+    clip = write_video(tmp_path / "drive.mp4", seconds, creation_time=stamp(-20))
+    frames = survey(clip, gpx=[drive.write_track(tmp_path / "track.gpx", jitter=0.3)], clock_offset=20)
+
+    times = [float(row["video_seconds"]) for row in frames]
+    for second, row in zip(times, frames, strict=True):
+        assert row["damaged"] == str(drive.POTHOLES[0] <= drive.metres_at(second) < drive.POTHOLES[1])
+        if TUNNEL[0] < second < TUNNEL[1]:
+            assert place_of(row) is None
+        else:
+            assert metres_between(place_of(row), drive.position_at(second)) < 2
+    steps = np.diff([drive.metres_at(second) for second in times if second < TUNNEL[0]])
+    assert steps.mean() == pytest.approx(5, abs=0.2) and steps.max() < 8
+    assert sum(STOP[0] <= second <= STOP[1] for second in times) <= 1
+    assert sum(TUNNEL[0] < second < TUNNEL[1] for second in times) == 30
+
+
+def test_without_a_track_samples_are_by_time(tmp_path, survey):
+    clip = write_video(tmp_path / "a.mkv", [*np.arange(0, 2, 0.04), *np.arange(2, 4.1, 0.25)])
+    assert [float(row["video_seconds"]) for row in survey(clip, every_seconds=1)] == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv", ".ts", ".avi"])
+def test_skipping_and_seeking_give_the_frames_of_a_plain_decoding(tmp_path, suffix):
+    path = write_video(tmp_path / f"a{suffix}", np.arange(0, 10, 0.04), lambda second: drive.view_at(second, (64, 48)))
+    with av.open(str(path)) as container:
+        plain = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    clip = video.scan(path)
+    assert len(clip.seconds) == len(plain)
+    for indices in [0, 1, 2, 7, 13, 14, 190, 249], [11], [12], [131, 132]:
+        for index, picture in zip(indices, video.pictures(path, clip.seconds[indices].tolist()), strict=True):
+            assert np.array_equal(picture, plain[index]), index
+
+
+@pytest.mark.parametrize("rotation", [90, -90, 180])
+def test_rotation_is_honoured(tmp_path, survey, toy_inspector, rotation):
+    stored = road((160, 128), pothole=(0.05, 0.6, 0.4, 0.95)).rotate(-rotation, expand=True)
+    clip = write_video(tmp_path / "a.mp4", [0, 0.1], lambda _: stored, rotation)
+    (row,) = survey(clip, assessor=LocalAssessor(toy_inspector, region="0,0.5,0.5,1"))
+    assert row["types"] == "pothole"
+
+
+@pytest.mark.parametrize(
+    ("tags", "options"),
+    [
+        ({}, {"start": "2026-05-04T08:30:03+02:00"}),
+        ({"creation_time": stamp(7203)}, {"timezone": "Europe/Prague"}),
+        ({"creation_time": stamp(5), "com.android.version": "14"}, {}),
+        ({"creation_time": stamp(900), "com.apple.quicktime.creationdate": "2026-05-04T08:30:03+0200"}, {}),
+    ],
+    ids=["--start", "a dashcam's local time", "Android", "iPhone"],
+)
+def test_the_start_of_a_video(tmp_path, survey, tags, options):
+    clip = write_video(tmp_path / "a.mp4", np.arange(0, 2, 0.1), **tags)
+    first = survey(clip, gpx=[drive.write_track(tmp_path / "track.gpx")], **options)[0]
+    assert metres_between(place_of(first), drive.position_at(3)) < 0.2
+
+
+def test_a_video_without_a_time_asks_for_one(tmp_path, survey):
+    with pytest.raises(DataError, match="--start"):
+        survey(write_video(tmp_path / "a.mp4", [0, 1]), gpx=[drive.write_track(tmp_path / "track.gpx")])
+
+
+@pytest.mark.parametrize("clips", [{"b.mp4": 0, "a.mp4": 5}, {"GX010042.MP4": 0, "GX020042.MP4": 0}])
+def test_clips_that_follow_each_other_are_one_drive(tmp_path, survey, clips):
+    (folder := tmp_path / "in").mkdir()
+    for name, start in clips.items():
+        write_video(folder / name, np.arange(0, 5, 0.1), creation_time=stamp(start))
+    frames = survey(folder, gpx=[drive.write_track(tmp_path / "track.gpx")])
+    distances = [float(row["distance_m"]) for row in frames]
+    assert all(0 < after - before <= 6.1 for before, after in pairwise(distances)) and distances[-1] > 94
+
+
+def test_a_damaged_part_is_listed_and_the_rest_assessed(tmp_path, survey):
+    clip = write_video(tmp_path / "a.mp4", np.arange(0, 8, 0.1))
+    content = bytearray(clip.read_bytes())
+    content[len(content) // 3 : len(content) // 2] = bytes(len(content) // 2 - len(content) // 3)
+    clip.write_bytes(content)
+    statuses = [row["status"] for row in survey(clip)]
+    assert len(statuses) == 16 and "unreadable" in statuses
+    assert statuses[:4] + statuses[-4:] == ["assessed"] * 8
+
+
+def test_a_playlist_is_not_followed(tmp_path):
+    write_video(tmp_path / "a.mp4", [0, 1])
+    (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile a.mp4\n")
+    with pytest.raises(ImageError, match="not a video"):
+        video.scan(tmp_path / "list.mp4")
