@@ -58,7 +58,7 @@ def test_sigterm_lets_an_accepted_request_finish(toy_model, tmp_path, count):
             server.process.wait(1)
         accepted.send(POTHOLE[100:])
         assert accepted.getresponse().status == 200
-        server.process.wait(30)
+        assert server.process.wait(30) == 0
     assert "Traceback" not in server.log.read_text()
 
 
@@ -101,14 +101,15 @@ def test_a_broken_worker_makes_way(monkeypatch):
     signals = []
     monkeypatch.setattr("multiprocessing.parent_process", lambda: SimpleNamespace(is_alive=lambda: True))
     monkeypatch.setattr("signal.raise_signal", signals.append)
+    monkeypatch.setattr("os._exit", signals.append)
     inspector = SimpleNamespace(healthy=True)
-    watch = threading.Thread(target=_leave_when_broken, args=(inspector,))
+    watch = threading.Thread(target=_leave_when_broken, args=(inspector, 0))
     watch.start()
     watch.join(0.05)
     assert signals == []
     inspector.healthy = False
     watch.join()
-    assert signals == [signal.SIGTERM]
+    assert signals == [signal.SIGTERM, 1]
 
 
 def test_sighup_replaces_the_model_and_loses_no_request(tmp_path):

@@ -49,7 +49,9 @@ def run(settings: Settings) -> None:
             "required" if settings.api_key else "none",
         )
         if workers == 1:
-            with suppress(KeyboardInterrupt):  # uvicorn raises the signal again once it has finished.
+            # uvicorn raises the signal again once it has finished, and an orderly stop should not exit as a failure.
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            with suppress(KeyboardInterrupt):
                 uvicorn.Server(uvicorn_config(create_app(inspector, settings))).run([listener])
         else:
             inspector.close()
@@ -160,9 +162,14 @@ def _worker_app(settings: Settings) -> FastAPI:
     return create_app(inspector, settings)
 
 
-def _leave_when_broken(inspector: Inspector) -> None:
-    """A health check reaches one worker only, and a broken one could hide behind the rest. So it makes way."""
+def _leave_when_broken(inspector: Inspector, patience_s: float = 30) -> None:
+    """A health check reaches one worker only, and a broken one could hide behind the rest. So it makes way.
+
+    So does a worker whose parent was killed, which would otherwise hold on to the port.
+    """
     supervisor = multiprocessing.parent_process()
     while inspector.healthy and supervisor and supervisor.is_alive():
         time.sleep(1)
     signal.raise_signal(signal.SIGTERM)
+    time.sleep(patience_s)
+    os._exit(1)  # A thread that hangs on the GPU would keep the process for ever.
