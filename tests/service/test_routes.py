@@ -129,6 +129,7 @@ def test_bad_options_are_named(client, url, code):
     [
         ("/detect", {"files": {"image": POTHOLE}}, "field `file`"),
         ("/batch", {"files": {"file": POTHOLE}}, "field `files`"),
+        ("/batch", {"content": POTHOLE}, "field `files`"),
         ("/detect", {"files": [("file", POTHOLE), ("file", SOUND)]}, "/batch"),
         ("/detect", {"files": {"file": POTHOLE}, "data": {"threshold": "0.9"}}, "?threshold="),
     ],

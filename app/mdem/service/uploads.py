@@ -28,11 +28,13 @@ class Upload:
 
 
 async def read_uploads(request: Request, field: str, settings: Settings, memory: UploadMemory) -> list[Upload]:
-    """The parts of a form that are called `field`, or else the whole body as one image."""
+    """The parts of a form that are called `field`, or else the whole body as the one `file`."""
     chunks = _chunks(request, settings.max_upload_mb, memory)
     content_type, parameters = parse_options_header(request.headers.get("content-type"))
     if content_type.lower() == b"multipart/form-data" and b"boundary" in parameters:
         return await _Form(field, settings.max_batch_files).read(chunks, parameters[b"boundary"])
+    if field != "file":
+        raise Refusal("wrong_field", f"This route takes a multipart form, with the images in the field `{field}`.")
 
     body = BytesIO()
     async for chunk in chunks:
