@@ -59,7 +59,9 @@ class Bench:
                 if name == "1080p":
                     table.print_ratio(measure, rates, "MDEM", table.fastest(rates, "plain"), "/s", "≥ 8×")
                 best = table.fastest(rates, "LitServe")
-                table.print_ratio(measure, rates, "MDEM", best, "/s", LITSERVE_TARGETS.get(name, ""))
+                table.print_ratio(
+                    measure, rates, "MDEM", best, "/s", LITSERVE_TARGETS.get(name.removesuffix(" enlarged"), "")
+                )
                 table.print_ratio(measure, rates, "MDEM", "floor", "/s", "≥ 0.85×")
 
     def latency(self) -> None:

@@ -15,20 +15,20 @@ INPUTS = {
     "512²": ((512, 512), "jpeg"),
     "1080p": ((1920, 1080), "jpeg"),
     "12 MP": ((4000, 3000), "jpeg"),
+    "1080p enlarged": ((1920, 1080), "jpeg"),
+    "12 MP enlarged": ((4000, 3000), "jpeg"),
     "1080p PNG": ((1920, 1080), "png"),
 }
 VARIANTS = 4
 
 
 def make_files(name: str, folder: Path) -> list[bytes]:
-    """Frames side by side at their own scale. A frame blown up to 12 MP would decode far faster than a camera's."""
+    """Frames side by side at their own scale, or one frame enlarged, which makes a smoother and lighter file."""
     size, format = INPUTS[name]
     frames = _real_frames(folder) if folder.is_dir() else _generated_frames()
     files = []
     for _ in range(VARIANTS):
-        photo = Image.new("RGB", size)
-        for corner in itertools.product(range(0, size[0], 384), range(0, size[1], 384)):
-            photo.paste(next(frames), corner)
+        photo = next(frames).resize(size) if name.endswith("enlarged") else _mosaic(frames, size)
         file = io.BytesIO()
         photo.save(file, format, quality=90)
         files.append(file.getvalue())
@@ -39,6 +39,13 @@ def describe(folder: Path) -> str:
     return (
         f"photos made from the frames in {folder}" if folder.is_dir() else f"generated photos, as {folder} is missing"
     )
+
+
+def _mosaic(frames: Iterator[Image.Image], size: tuple[int, int]) -> Image.Image:
+    photo = Image.new("RGB", size)
+    for corner in itertools.product(range(0, size[0], 384), range(0, size[1], 384)):
+        photo.paste(next(frames), corner)
+    return photo
 
 
 def _real_frames(folder: Path) -> Iterator[Image.Image]:

@@ -210,7 +210,8 @@ def _read_header(file: BinaryIO) -> Image.Image:
             file.seek(0)
             with _naming_damage(decoder.format):
                 image = decoder(file)
-            image.decodermaxblock = 1 << 20  # Each block takes the GIL back, which is slow when threads contend.
+            # Each block takes the GIL back, and is a copy unless it is a whole upload.
+            image.decodermaxblock = 1 << (24 if decoder.format == "JPEG" else 20)
             return image
     raise ImageError("not_an_image", f"The file is not an image in a supported format. Use {FORMATS}.")
 

@@ -125,7 +125,7 @@ class Inspector:
         with imaging.open_photo(image, self.max_pixels) as photo:
             needed = photo.memory(views.resolution(parts, self.metadata.size))
             if with_overlay:
-                width, height = overlay.fitted(photo.size)
+                width, height = overlay.least_size(photo.size)
                 needed = max(needed, photo.memory((width, height)) + 10 * width * height)
         return needed + 4 * (len(parts) + 2) * self.metadata.size**2
 

@@ -11,10 +11,11 @@ except ImportError:  # It has no wheel for Linux on ARM. Pillow's results are wi
 
 
 def resize(image: Image.Image, size: tuple[int, int], region: Region = WHOLE) -> Image.Image:
-    """A region of an `L` or `RGB` image, scaled to `size`."""
+    """A region of an `RGB` or `RGBa` image, scaled to `size`."""
     left, top, right, bottom = region.box(image.size)
-    if simd is None:
-        return image.resize(size, Image.Resampling.BILINEAR, (left, top, right, bottom))
+    # A long strip is shrunk along its length first. Stretching it across first could take gigabytes.
+    if simd is None or max((right - left) / size[0], (bottom - top) / size[1]) > 16:
+        return image.resize(size, Image.Resampling.BILINEAR, (left, top, right, bottom), reducing_gap=4)
     # Rounded down to sixteenths, which add up exactly, so that the box cannot end past the image's edge.
     left, top, width, height = (edge * 16 // 1 / 16 for edge in (left, top, right - left, bottom - top))
     options = simd.ResizeOptions(

@@ -128,7 +128,9 @@ def test_an_overlay_fades_with_probability_and_stays_in_place():
     assert (cols.mean() / 640, rows.mean() / 480) == pytest.approx((0.75, 0.25), abs=0.005)
 
 
-@pytest.mark.parametrize(("size", "fitted"), [((4000, 3000), (2048, 1536)), ((50, 9000), (11, 2048))])
+@pytest.mark.parametrize(
+    ("size", "fitted"), [((4000, 3000), (2000, 1500)), ((3000, 1500), (2048, 1024)), ((50, 9000), (11, 2048))]
+)
 def test_a_large_overlay_is_scaled_down(size, fitted, inspector):
     assert inspector.overlay(saved(scene(size), "JPEG")).size == fitted
 

@@ -1,5 +1,6 @@
 """What cannot be judged is never called sound road."""
 
+import io
 import struct
 
 import numpy as np
@@ -89,6 +90,13 @@ def test_a_damaged_file_gives_an_answer_or_an_image_error(name, changes, inspect
             assert 0 <= inspector.detect(file).probability <= 1
     except ImageError as error:
         assert error.detail
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+def test_a_cut_file_that_the_caller_opened_is_refused(format, inspector):
+    file = saved(scene(), format)
+    with pytest.raises(ImageError, match="cut off"):
+        inspector.detect(Image.open(io.BytesIO(file[: len(file) // 2])))
 
 
 @pytest.mark.parametrize("gain", [0.25, 1.7])
