@@ -72,6 +72,12 @@ def write_track(path, jitter=0.0):
 
 
 def write_photo(path, image=None, time=None, position=None, gps=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (image or road((160, 120))).save(path, exif=exif_block(time, position, gps))
+    return path
+
+
+def exif_block(time, position, gps=None):
     """`time` is written with its zone if it has one."""
     exif = Image.Exif()
     if time:
@@ -92,9 +98,7 @@ def write_photo(path, image=None, time=None, position=None, gps=None):
             }
             | (gps or {})
         )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    (image or road((160, 120))).save(path, exif=exif.tobytes())
-    return path
+    return exif.tobytes()
 
 
 def _sexagesimal(degrees):

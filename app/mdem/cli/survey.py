@@ -1,6 +1,7 @@
 """`mdem survey`: from a day's photos or video to tables, a map and a report."""
 
 import os
+import signal
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from mdem.survey.condition import Condition
+    from mdem.survey.remote import RemoteAssessor
 
 
 def _place(metavar: str, text: str) -> Any:
@@ -84,17 +86,32 @@ def survey(
     with ExitStack() as stack:
         assessor: Assessor
         if server:
-            from mdem.survey.remote import RemoteAssessor
-
-            if model and str(model) != os.environ.get("MDEM_MODEL"):
+            if names_model(model):
                 raise OptionError("bad_option", "A server uses its own model. Give --server or --model, not both.")
-            key = os.environ.get("MDEM_API_KEY")
-            assessor = stack.enter_context(RemoteAssessor(server, key, threshold, region, tiles))
+            assessor = stack.enter_context(_connect(server, threshold, region, tiles))
         else:
             assessor = LocalAssessor(stack.enter_context(Inspector(model, device)), threshold, region, tiles)
         condition = run_survey(sources, out, assessor, options, progress_console())
     typer.echo(_summary(condition))
     typer.echo(f"Report: {typer.format_filename(out / 'report.html')}")
+
+
+def _connect(urls: list[str], threshold: float | None, region: str | None, tiles: int) -> "RemoteAssessor":
+    from mdem.survey.remote import RemoteAssessor
+
+    remote = RemoteAssessor(urls, os.environ.get("MDEM_API_KEY"), threshold, region, tiles)
+
+    def interrupt(*_: object) -> None:
+        remote.stop()  # Otherwise Ctrl+C would wait for the retries of every frame in flight.
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
+    return remote
+
+
+def names_model(model: Path | None) -> bool:
+    """Whether `--model` was given, and did not just come from the environment."""
+    return model is not None and model != Path(os.environ.get("MDEM_MODEL", ""))
 
 
 def progress_console() -> "Console":

@@ -10,7 +10,6 @@ from mdem.survey.corrections import Corrections, Decision
 from mdem.survey.pictures import holds
 
 REVIEW_FOLDER = "mdem-review"  # the survey that `mdem review` keeps inside a plain folder of photos
-STILLS = "reviewed-frames"  # in a survey's folder: the decided frames of videos, as images
 
 
 @dataclass(frozen=True)
@@ -26,10 +25,6 @@ def review_folder(folder: Path) -> Path:
     """Where the survey and corrections of `folder` are, or will be: itself, if it is a survey."""
     is_survey = any((folder / name).is_file() for name in (store.DATABASE, corrections.DATABASE))
     return folder if is_survey else folder / REVIEW_FOLDER
-
-
-def still_path(home: Path, key: str) -> Path:
-    return home / STILLS / f"{key}.jpg"
 
 
 def is_reviewed(folder: Path) -> bool:
@@ -68,5 +63,5 @@ def reviewed_frames(folder: Path) -> list[ReviewedFrame]:
 
 def _image(home: Path, decision: Decision, places: list[Path]) -> Path | None:
     if decision.seconds is not None:
-        return still if (still := still_path(home, decision.key)).is_file() else None
+        return still if (still := Corrections(home).still(decision.key)).is_file() else None
     return next((path for path in [*places, Path(decision.path)] if holds(path, decision.key)), None)

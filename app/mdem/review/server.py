@@ -76,7 +76,7 @@ def create_app(session: Session) -> FastAPI:
 
     @app.get("/report")
     def report() -> Response:
-        session.publish()
+        session.publish(always=True)
         return FileResponse(session.store.folder / REPORT)
 
     app.mount("/", StaticFiles(directory=STATIC, html=True))
@@ -124,6 +124,7 @@ def listen(port: int) -> socket.socket:
 
 def serve(session: Session, listener: socket.socket) -> None:
     """Return after Ctrl+C or SIGTERM, so that the session can write its last outputs."""
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each answer waits for a delayed ACK.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     config = uvicorn.Config(create_app(session), log_level="warning", timeout_graceful_shutdown=5)
     with suppress(KeyboardInterrupt):

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Self
 
 from mdem.errors import DataError, MdemError, OptionError
-from mdem.review.labels import still_path
 from mdem.survey.condition import Condition
 from mdem.survey.corrections import Corrections, Decision
 from mdem.survey.pictures import picture_of
@@ -74,10 +73,10 @@ class Session:
         self._changed()
         return key
 
-    def publish(self) -> None:
+    def publish(self, *, always: bool = False) -> None:
         """Return once the outputs show every decision so far."""
         with self._publishing:
-            if self._dirty or self.trouble:
+            if always or self._dirty or self.trouble:
                 self._dirty = False
                 try:
                     publish(self.store)
@@ -110,7 +109,7 @@ class Session:
 
     def _keep_still(self, frame: Frame, key: str) -> None:
         """Training needs an image, and dashcam videos are soon deleted."""
-        still = still_path(self.store.folder, key)
+        still = self.corrections.still(key)
         if not still.exists():
             picture = picture_of(frame, self.survey.root)
             assert not isinstance(picture, Path)

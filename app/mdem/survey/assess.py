@@ -18,8 +18,8 @@ from mdem.survey import files, video
 from mdem.survey.records import Fault, Frame, Recipe, Verdict
 from mdem.survey.store import Store
 
-# These pictures were read, and show nothing to judge. Any other error means that the file could not be read.
-UNASSESSABLE = frozenset({"too_dark", "too_bright", "blank", "too_small"})
+# These pictures were read, but cannot be judged. Any other error means that the file could not be read.
+UNASSESSABLE = frozenset({"too_dark", "too_bright", "blank", "too_small", "no_result"})
 SAVE_INTERVAL = 1.0  # seconds of work that a kill can cost
 
 Picture = Path | Image.Image

@@ -1,9 +1,10 @@
 """What counts, once people's corrections are applied: for each frame, each stretch and the whole survey."""
 
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from mdem.survey.corrections import Decision
@@ -84,20 +85,12 @@ class Segment:
     stretch: Stretch
     findings: list[Finding] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)
+    coverage: float = 0.0  # the share of its length that lies within reach of an assessed frame
     rank: int | None = None  # 1 is the worst; stretches without damage have none
 
     @property
     def length(self) -> float:
         return self.stretch.end - self.stretch.start
-
-    @property
-    def coverage(self) -> float:
-        """The share of its length that lies within reach of an assessed frame."""
-        seen = [finding.frame.distance or 0 for finding in self.findings if finding.status == "assessed"]
-        if not seen or not self.length:
-            return float(bool(seen))
-        ends = [self.stretch.start - REACH, *seen, self.stretch.end + REACH]
-        return max(0, 1 - sum(max(0, after - before - 2 * REACH) for before, after in pairwise(ends)) / self.length)
 
 
 class Condition:
@@ -113,6 +106,8 @@ class Condition:
                 segment = self.segments[finding.frame.stretch]
                 segment.findings.append(finding)
                 segment.tally.add(finding)
+        for _, drive in groupby(self.segments, lambda segment: segment.stretch.drive):
+            _measure_coverage(list(drive))
         self.worst = sorted((segment for segment in self.segments if segment.tally.damaged), key=_badness, reverse=True)
         for rank, segment in enumerate(self.worst, 1):
             segment.rank = rank
@@ -144,6 +139,17 @@ def _count_stops_once(findings: Iterable[Finding]) -> None:
                 first.status, counted[spot] = "stationary", finding
             elif first is not finding:
                 finding.status = "stationary"
+
+
+def _measure_coverage(drive: list[Segment]) -> None:
+    findings = (finding for segment in drive for finding in segment.findings)
+    seen = [finding.frame.distance or 0 for finding in findings if finding.status == "assessed"]
+    for segment in drive:
+        if segment.tally.assessed:
+            start, end = segment.stretch.start - REACH, segment.stretch.end + REACH
+            near = [start, *seen[bisect(seen, start) : bisect(seen, end)], end]
+            unseen = sum(max(0, after - before - 2 * REACH) for before, after in pairwise(near))
+            segment.coverage = round(1 - unseen / (segment.length or 1), 2)
 
 
 def _badness(segment: Segment) -> tuple[float, int, float]:

@@ -11,6 +11,7 @@ from mdem.settings import Region
 from mdem.survey import database
 
 DATABASE = "corrections.db"
+STILLS = "reviewed-frames"  # beside it: the decided frames of videos, as images
 FORMAT_VERSION = 1
 SCHEMA = "CREATE TABLE IF NOT EXISTS decisions (id INTEGER PRIMARY KEY, key TEXT, fields TEXT)"
 
@@ -45,6 +46,9 @@ class Corrections:
         with self._open() as connection:
             row = decision.key, json.dumps(asdict(decision))
             connection.execute("INSERT INTO decisions (key, fields) VALUES (?, ?)", row)
+
+    def still(self, key: str) -> Path:
+        return self.path.with_name(STILLS) / f"{key}.jpg"
 
     def undo(self, among: Container[str]) -> str | None:
         """Take back the last decision about any of these frames, and return its frame's key."""

@@ -14,6 +14,7 @@ import numpy as np
 from mdem import imaging
 from mdem.errors import DataError, ImageError, OptionError
 from mdem.survey import clock, files, photos, video
+from mdem.survey.corrections import STILLS
 from mdem.survey.odometer import Floats
 from mdem.survey.options import Options
 from mdem.survey.records import Fault, Frame
@@ -43,7 +44,7 @@ def find_sources(paths: Sequence[Path]) -> Sources:
             found.add(path)
             continue
         for parent, folders, names in os.walk(path, onerror=lambda error: notes.append(_closed(error))):
-            folders[:] = [name for name in folders if name[0] != "." and not os.access(Path(parent, name, DATABASE), 0)]
+            folders[:] = [name for name in folders if name[0] != "." and not _is_ours(Path(parent, name))]
             found.update(Path(parent, name) for name in names if name[0] != ".")
     ordered = sorted(found, key=imaging.natural_key)
     stills = [path for path in ordered if path.suffix.lower() in imaging.IMAGE_SUFFIXES]
@@ -54,6 +55,10 @@ def find_sources(paths: Sequence[Path]) -> Sources:
         )
     root = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
     return Sources(root, stills, videos, notes)
+
+
+def _is_ours(folder: Path) -> bool:
+    return folder.name == STILLS or os.access(folder / DATABASE, os.F_OK)
 
 
 def _closed(error: OSError) -> str:
@@ -117,7 +122,7 @@ def _by_folder(stills: list[Frame]) -> list[list[Frame]]:
 def _spread_within_seconds(frames: list[Frame]) -> None:
     """Many cameras note only whole seconds, however many photos they take in one."""
     seconds = [(time, list(same)) for time, same in groupby(frames, lambda frame: frame.time) if time is not None]
-    if not seconds:
+    if len({round(time % 1, 3) for time, _ in seconds}) != 1:
         return
     usual = Counter(len(same) for _, same in seconds).most_common(1)[0][0]
     for number, (time, same) in enumerate(seconds):

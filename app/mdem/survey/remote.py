@@ -24,9 +24,9 @@ from mdem.survey.assess import Picture, make_recipe
 Answer = TypeVar("Answer", bound=BaseModel)
 
 CLIENTS = 16  # requests in flight to each address; the service never refuses this many
-PATIENCE = 300.0  # seconds for which one frame is tried before the survey stops
+PATIENCE = 120.0  # seconds for which one frame is tried before the survey stops
 START_PATIENCE = 5.0  # for an address that has never answered, and is more likely mistyped than restarting
-TRY_AGAIN = frozenset({408, 429, 502, 503, 504})
+TRY_AGAIN = frozenset({408, 429, 500, 502, 503, 504})
 BAD_IMAGE = frozenset({400, 413, 415, 422})
 
 
@@ -48,7 +48,7 @@ class RemoteAssessor:
         self.concurrency = CLIENTS * len(urls)
         self._resting = {url.rstrip("/"): 0.0 for url in urls}  # until this time
         self._turns = itertools.count()
-        self._closed = threading.Event()
+        self._stopped = threading.Event()
         self._client = httpx.Client(
             headers={"Authorization": f"Bearer {api_key}".encode()} if api_key else None,
             timeout=httpx.Timeout(120, connect=5),
@@ -74,11 +74,15 @@ class RemoteAssessor:
             )
         return answer, np.array(answer.grid or [[0]])
 
+    def stop(self) -> None:
+        """End the waiting of every thread that means to try again."""
+        self._stopped.set()
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._closed.set()
+        self.stop()
         self._client.close()
 
     def _ask(self, answer: type[Answer], method: str, path: str, patience: float, **request: Any) -> Answer:
@@ -107,7 +111,7 @@ class RemoteAssessor:
     def _next_server(self) -> str:
         while (wait := min(self._resting.values()) - time.monotonic()) > 0:
             # Clients that were refused together should not all come back together.
-            if self._closed.wait(wait * random.uniform(1, 1.2)):
+            if self._stopped.wait(wait * random.uniform(1, 1.2)):
                 raise ServerError("stopped", "The survey was stopped.")
         ready = [url for url, until in self._resting.items() if until <= time.monotonic()]
         return ready[next(self._turns) % len(ready)] if ready else self._next_server()

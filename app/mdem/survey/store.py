@@ -3,9 +3,10 @@
 import hashlib
 import io
 import json
+import os
 import sqlite3
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, fields
 from operator import attrgetter
 from pathlib import Path
@@ -65,12 +66,10 @@ class Store:
 
     def save(self, survey: Survey) -> None:
         """Replace the finished survey, and forget the results that it does not use."""
-        header = vars(survey) | {
-            "root": str(survey.root),
-            "recipe": asdict(survey.recipe),
-            "frames": [],
-            "stretches": [],
-        }
+        roots = [str(survey.root)]
+        with suppress(ValueError):  # On another drive, in Windows.
+            roots.append(os.path.relpath(survey.root, self.folder))  # It holds when both folders are moved together.
+        header = vars(survey) | {"root": roots, "recipe": asdict(survey.recipe), "frames": [], "stretches": []}
         frames = ((_id(survey.recipe, frame), json.dumps(_frame_fields(frame))) for frame in survey.frames)
         stretches = ([json.dumps(_stretch_fields(stretch))] for stretch in survey.stretches)
         with self._open() as connection:
@@ -96,9 +95,9 @@ class Store:
             rows = connection.execute("SELECT fields FROM stretches ORDER BY rowid")
             stretches = [Stretch(*json.loads(text)) for (text,) in rows]
         recipe = Recipe(**header["recipe"] | {"region": Region(*header["recipe"]["region"])})
-        return Survey(
-            **header | {"root": Path(header["root"]), "recipe": recipe, "frames": frames, "stretches": stretches}
-        )
+        roots = [Path(os.path.normpath(self.folder.absolute() / root)) for root in header["root"]]
+        root = next((root for root in roots if root.is_dir()), roots[0])
+        return Survey(**header | {"root": root, "recipe": recipe, "frames": frames, "stretches": stretches})
 
     def wrote(self, digest: str) -> bool:
         """Whether an output with this content came from here."""

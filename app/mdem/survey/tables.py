@@ -73,7 +73,7 @@ def _segment_row(segment: Segment) -> Row:
         "damaged_share": _round(tally.share, 4),
         "main_type": tally.main_type,
         "rank": segment.rank,
-        "coverage": round(float(segment.coverage), 2),
+        "coverage": segment.coverage,
         "frames": tally.frames,
         "assessed": tally.assessed,
         "damaged": tally.damaged,

@@ -186,7 +186,7 @@ function controlFor(event) {
   // A control that was reached with Tab keeps its own keys.
   if (event.key === "Enter" && event.target.matches("a, button")) return null;
   if (event.key === " " && event.target.matches("button, input")) return null;
-  const keys = { enter: "confirm", " ": "confirm", o: "other", u: "undo", h: "heatmap", arrowleft: "previous", arrowright: "next" };
+  const keys = { enter: "confirm", " ": "confirm", d: "other", u: "undo", h: "heatmap", arrowleft: "previous", arrowright: "next" };
   return $(keys[event.key.toLowerCase()]);
 }
 

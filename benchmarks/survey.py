@@ -1,0 +1,164 @@
+"""`mdem survey` against `mdem predict`, against real time on video, and from 2,000 to 20,000 frames.
+
+python -m benchmarks.survey
+"""
+
+import io
+import itertools
+import math
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
+
+import av
+import numpy as np
+import psutil
+import typer
+from PIL import Image
+
+from benchmarks import photos, table
+from mdem.metadata import SHIPPED_MODEL
+from tests import toy_model
+from tests.survey import drive
+from tests.survey.browser import chromium
+
+FPS = 30
+BIT_RATE = 16_000_000  # as dashcams record 1080p
+LOOP_SECONDS = 4
+
+
+def against_predict(folder: Path, model: Path, frames: Path, count: int, rounds: int) -> None:
+    """Whole commands, with their start and, for the survey, its tables and report."""
+    for name, size in ("512²", count), ("1080p", count), ("12 MP", count // 2):
+        source = _write_drive(folder / "photos", photos.make_files(name, frames), size)
+
+        def rate(command: partial[tuple[float, float]], size: int = size) -> float:
+            return size / command()[0]
+
+        commands = {
+            "survey": partial(_survey, source, folder / "out", model),
+            "predict": partial(_mdem, "predict", source, "--json", "--model", model),
+        }
+        samples = table.take_turns({key: partial(rate, command) for key, command in commands.items()}, rounds)
+        table.print_ratio(f"survey of {size:,} photos, {name}", samples, "survey", "predict", "/s", "0.85×")
+
+
+def against_real_time(folder: Path, model: Path, frames: Path, seconds: int, rounds: int) -> None:
+    path = folder / "drive.mp4"
+    _write_video(path, Image.open(io.BytesIO(photos.make_files("12 MP", frames)[0])), seconds // LOOP_SECONDS)
+    seconds -= seconds % LOOP_SECONDS
+    speeds = [seconds / _survey(path, folder / "out", model)[0] for _ in range(rounds)]
+    megabits = 8e-6 * path.stat().st_size / seconds
+    table.print_figure(f"{seconds} s of 1080p H.264 at {megabits:.0f} Mbit/s, against real time", speeds, "×", "3×")
+
+
+def scaling(folder: Path, rounds: int) -> None:
+    """With a model that takes no time, so that the survey's own costs show."""
+    model = toy_model.write_model(folder / "toy.onnx")
+    files = []
+    for seed in range(7):
+        damage = {"pothole": drive.PATCH} if seed < 2 else {}
+        toy_model.road((320, 240), seed, **damage).save(file := io.BytesIO(), "jpeg")
+        files.append(file.getvalue())
+    times, memory, opening = (defaultdict[str, list[float]](list) for _ in range(3))
+    with chromium() as browser:
+        for count in 2_000, 20_000:
+            source, name = _write_drive(folder / "photos", files, count), f"{count:,} frames"
+            for _ in range(rounds):
+                seconds, megabytes = _survey(source, folder / "out", model)
+                times[name].append(seconds)
+                memory[name].append(megabytes)
+                with browser.new_page() as page:
+                    began = time.perf_counter()
+                    page.goto((folder / "out/report.html").as_uri())
+                    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+                    opening[name].append(time.perf_counter() - began)
+    for measure, samples, unit, target in (
+        ("time", times, " s", "10× at most"),
+        ("peak memory", memory, " MB", "nearly 1×"),
+        ("the report's opening", opening, " s", "a moment"),
+    ):
+        table.print_ratio(f"20,000 frames: {measure}", samples, "20,000 frames", "2,000 frames", unit, target)
+
+
+def _survey(source: Path, out: Path, model: Path) -> tuple[float, float]:
+    shutil.rmtree(out, ignore_errors=True)
+    return _mdem("survey", source, "--out", out, "--model", model)
+
+
+def _mdem(*arguments: str | Path) -> tuple[float, float]:
+    """The command's seconds and peak megabytes."""
+    began, peak = time.perf_counter(), 0
+    command = [sys.executable, "-m", "mdem", *arguments, "--device", "cpu"]
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        while process.poll() is None:
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.02)
+        if process.returncode:
+            raise RuntimeError(process.stderr.read().decode())
+    return time.perf_counter() - began, peak / 1e6
+
+
+def _write_drive(folder: Path, files: list[bytes], count: int) -> Path:
+    """JPEGs with times and positions, 10 m apart on a winding road."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    position = drive.HOME
+    for index in range(count):
+        heading = 2 * math.sin(index / 700) + math.sin(index / 40) / 2
+        position = drive.moved(position, 10 * math.cos(heading), 10 * math.sin(heading))
+        exif = drive.exif_block(drive.START + timedelta(seconds=index), position)
+        jpeg = files[index % len(files)]
+        (folder / f"{index}.jpg").write_bytes(b"\xff\xd8\xff\xe1" + (len(exif) + 2).to_bytes(2) + exif + jpeg[2:])
+    return folder
+
+
+def _write_video(path: Path, scene: Image.Image, loops: int) -> None:
+    """A few seconds are encoded, and then repeated. There are no B-frames, which the survey could skip."""
+
+    def views() -> Iterator[av.VideoFrame]:
+        for step in range(LOOP_SECONDS * FPS):
+            left, top = 4 * step, 6 * step  # It closes in, as the road ahead does, so no frame is a shifted copy.
+            box = left, top, scene.width - left, scene.height - top
+            view = scene.resize((1920, 1080), Image.Resampling.NEAREST, box)
+            yield av.VideoFrame.from_ndarray(np.asarray(view), format="rgb24")
+
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", FPS, {"preset": "superfast", "bf": "0", "g": str(FPS)})
+        stream.width, stream.height, stream.bit_rate = 1920, 1080, BIT_RATE
+        packets = [packet for view in itertools.chain(views(), [None]) for packet in stream.encode(view)]
+        for index, original in enumerate(packets * loops):
+            packet = av.Packet(bytes(original))
+            packet.stream, packet.time_base, packet.is_keyframe = stream, original.time_base, original.is_keyframe
+            packet.pts = packet.dts = index
+            container.mux(packet)
+
+
+def main(
+    count: Annotated[int, typer.Option(help="Photos in a run against `mdem predict`; half as many at 12 MP.")] = 1000,
+    seconds: Annotated[int, typer.Option(min=LOOP_SECONDS, help="The video's length.")] = 60,
+    rounds: int = 3,
+    only: Literal["photos", "video", "scale"] | None = None,
+    model: Path = SHIPPED_MODEL,
+    frames: Annotated[Path, typer.Option(help="A folder of road photos.")] = photos.ROADS,
+) -> None:
+    table.print_header(photos.describe(frames))
+    with tempfile.TemporaryDirectory() as name:
+        if only in (None, "photos"):
+            against_predict(Path(name), model, frames, count, rounds)
+        if only in (None, "video"):
+            against_real_time(Path(name), model, frames, seconds, rounds)
+        if only in (None, "scale"):
+            scaling(Path(name), rounds)
+
+
+if __name__ == "__main__":
+    typer.run(main)
