@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -55,6 +55,9 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+# The turns that bring a stored frame's last row or column to the left, and to the top.
+_RIGHT_TO_LEFT = {_TO_UPRIGHT[orientation] for orientation in (2, 3, 6, 7)}
+_BOTTOM_TO_TOP = {_TO_UPRIGHT[orientation] for orientation in (3, 4, 7, 8)}
 
 
 class Photo:
@@ -67,8 +70,8 @@ class Photo:
         # Pillow turns a TIFF upright itself.
         orientation = None if image.format == "TIFF" else self.exif.get(ExifTags.Base.Orientation)
         self._turn = _TO_UPRIGHT.get(orientation) if isinstance(orientation, int) else None
-        self._sideways = self._turn is not None and orientation in (5, 6, 7, 8)
-        self.size = self._swap(image.size)
+        self._drafted = False
+        self.size = image.size[::-1] if self._turn is not None and orientation in (5, 6, 7, 8) else image.size
         """The width and height of the upright photo."""
 
     def decode(self, at_least: Size | None = None) -> Image.Image:
@@ -79,8 +82,7 @@ class Photo:
             if image.format == "JPEG" and self._file and truncation.ends_in_padding(self._file):
                 raise EOFError("its data runs out into zeros")
             # A JPEG decodes several times faster at a reduced scale. The others follow it, to give the same answer.
-            if self._file and image.draft(None, (image.width // scale, image.height // scale)):
-                scale = 1
+            self._drafted = bool(self._file and image.draft(None, (image.width // scale, image.height // scale)))
             depth.require_supported(image)
             if depth.is_deep(image):
                 image = depth.to_8_bit(image, self._file)
@@ -90,7 +92,7 @@ class Photo:
             image = colour.to_grey_or_rgb(image)
         if self._turn is not None:
             image = image.transpose(self._turn)
-        if scale > 1:
+        if scale > 1 and not self._drafted:
             image = image.reduce(scale)
         if image.mode != "RGB" or (image is self._image and not self._file):
             image = image.convert("RGB")
@@ -98,6 +100,18 @@ class Photo:
         bare = image._new(image.im)
         bare.info = {}
         return bare
+
+    def pixels(self, size: int, regions: Sequence[Region], at_least: Size) -> list[np.ndarray]:
+        """Decode, and give a model's input for each region of the photo. Call once, in place of `decode`."""
+        scale = self._scale(at_least)
+        image = self.decode(at_least)
+        # Where the scale does not divide a side, the last pixel reaches past the photo. A model can notice a shift
+        # that small, and a JPEG that was decoded at scale and then turned has that pixel on its other edge.
+        width, height = self.size[0] / scale / image.width, self.size[1] / scale / image.height
+        turn = self._turn if self._drafted else None
+        left, top = (1 - width if turn in _RIGHT_TO_LEFT else 0), (1 - height if turn in _BOTTOM_TO_TOP else 0)
+        extent = Region(left, top, left + width, top + height)
+        return [to_pixels(image, size, region.within(extent)) for region in regions]
 
     def memory(self, at_least: Size | None = None) -> int:
         """About how many bytes `decode` takes at its peak."""
@@ -121,9 +135,6 @@ class Photo:
         return next(
             (scale for scale in (8, 4, 2) if self.size[0] >= scale * width and self.size[1] >= scale * height), 1
         )
-
-    def _swap(self, size: Size) -> Size:
-        return (size[1], size[0]) if self._sideways else size
 
 
 @contextmanager

@@ -143,8 +143,7 @@ class Inspector:
         size = self.metadata.size
         with imaging.open_photo(source, self.max_pixels) as photo:
             quality.require_size(photo.size[0] * parts[0].width, photo.size[1] * parts[0].height)
-            image = photo.decode(views.resolution(parts, size))
-        pixels = [imaging.to_pixels(image, size, part) for part in parts]
+            pixels = photo.pixels(size, parts, views.resolution(parts, size))
         quality.require_content(pixels[0])
         return pixels
 

@@ -46,6 +46,13 @@ class Region(NamedTuple):
     def height(self) -> float:
         return self.y1 - self.y0
 
+    def within(self, outer: "Region") -> "Region":
+        """This region of `outer`, in the fractions that `outer` is given in."""
+        x, y = outer.x0, outer.y0
+        return Region(
+            x + self.x0 * outer.width, y + self.y0 * outer.height, x + self.x1 * outer.width, y + self.y1 * outer.height
+        )
+
     def box(self, size: tuple[int, int]) -> tuple[float, float, float, float]:
         """The edges in pixels, in an image of that size."""
         width, height = size

@@ -24,8 +24,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:PIL")
 
 def distance(source, clean):
     """The mean difference in grey levels between what the model gets from each."""
-    ours, theirs = (imaging.to_pixels(imaging.decode(image, (64, 64)), 64) for image in (source, clean))
-    return np.abs(ours.astype(int) - theirs).mean()
+    with imaging.open_photo(source) as ours, imaging.open_photo(clean) as theirs:
+        [first], [second] = (photo.pixels(64, [Region()], (64, 64)) for photo in (ours, theirs))
+    return np.abs(first.astype(int) - second).mean()
 
 
 def with_alpha(image, alpha):
@@ -103,8 +104,7 @@ def test_any_shape_mode_and_orientation(size, orientation, mode, format):
     else:
         file = oriented(clean, orientation, format, compress_level=1)
     assert imaging.decode(file).size == size
-    # A JPEG at reduced scale ends in a partial pixel, which a flip takes to the other side.
-    assert distance(file, clean) < (5 if format == "JPEG" else 0.01)
+    assert distance(file, clean) < (1 if format == "JPEG" else 0.01)
 
 
 @seeded

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -46,7 +47,8 @@ def predict(
                 return error
             return inspection.classify(threshold)
 
-        names = [typer.format_filename(photo) for photo in photos]
+        # A line break or an escape code in a name must not reach the terminal.
+        names = [re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", typer.format_filename(photo)) for photo in photos]
         width = max(map(len, ["photo", *names]))
         damaged = failed = 0
         for index, answer in enumerate(ordered_map(judge, photos, inspector.concurrency)):
