@@ -2,10 +2,11 @@
 
 import subprocess
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 import typer
@@ -16,12 +17,15 @@ from mdem.metadata import SHIPPED_MODEL
 from mdem.parallel import available_cores
 from mdem.runtime import Runtime
 
+if TYPE_CHECKING:
+    from mdem_train.network import MDEM
+
 
 def main(
     device: Literal["cuda", "cpu"] = "cuda",
     seconds: Annotated[float, typer.Option(help="The length of one measurement.")] = 4,
     rounds: int = 3,
-    quick: Annotated[bool, typer.Option(help="1.5 s, twice, and fewer settings of each server.")] = False,
+    quick: Annotated[bool, typer.Option(help="1.5 s, twice, and fewer settings of LitServe.")] = False,
     only: Literal["http", "paper"] | None = None,
     workers: Annotated[list[int] | None, typer.Option(help="Worker counts to try for `mdem serve`.")] = None,
     model: Path = SHIPPED_MODEL,
@@ -31,44 +35,61 @@ def main(
         seconds, rounds = 1.5, 2
     gpu = "no GPU: a rehearsal" if device == "cpu" else subprocess.getoutput("nvidia-smi -L").partition(" (UUID")[0]
     table.print_header(gpu, photos.describe(frames))
-    # The load's processes are forked, which must happen before this process touches CUDA.
-    if only != "paper":
-        over_http(model, device, photos.make_files("1080p", frames), workers, seconds, rounds, quick)
-    if only != "http":
-        against_eager(device, seconds / 3, rounds)
+    rivals = [] if only == "paper" else http_rivals(model, device, workers, quick)
+    with ExitStack() as stack:
+        # Loading takes longer than measuring, so everything loads at once, and nothing is measured until all has.
+        with ThreadPoolExecutor(len(rivals) + 1) as pool:
+            for server in rivals:
+                pool.submit(stack.enter_context(server).start_ahead)
+            networks = pool.submit(load_paper, device) if only != "http" else None
+            files = photos.make_files("1080p", frames)
+        if networks:
+            try:
+                against_eager(*networks.result(), seconds / 3, rounds)
+            except Exception as error:
+                typer.echo(f"`paper` failed: {error!r}", err=True)
+        if rivals:
+            over_http(rivals, files, seconds, rounds)
 
 
-def over_http(
-    model: Path, device: str, files: list[bytes], workers: list[int] | None, seconds: float, rounds: int, quick: bool
-) -> None:
+def http_rivals(model: Path, device: str, workers: list[int] | None, quick: bool) -> list[servers.Server]:
     cores = available_cores()
     half, quarter = max(1, cores // 2), max(1, cores // 4)
-    ours = [servers.mdem(model, device, count) for count in workers or ([quarter] if quick else {quarter, half})]
+    ours = [servers.mdem(model, device, count) for count in workers or {quarter, half}]
     # LitServe decodes in its workers, so it needs about one a core.
     theirs = [
         servers.litserve(model, device, cores, batch=4, fronts=quarter),
         servers.litserve(model, device, cores, fronts=quarter),
         servers.litserve(model, device, max(1, cores - quarter), batch=8, fronts=quarter),
-    ][: 2 if quick else None]
-    clients = 8 * cores
+    ]
+    return ours + theirs[: 2 if quick else None]
+
+
+def over_http(rivals: list[servers.Server], files: list[bytes], seconds: float, rounds: int) -> None:
+    clients = 8 * available_cores()
 
     def rate(server: servers.Server) -> float:
-        return server.measure(files, clients, seconds).rate
+        result = server.measure(files, clients, seconds)
+        typer.echo(f"{server.name}: {result.rate:.0f}/s, {result.latency:.0f} ms", err=True)
+        return result.rate
 
-    with ExitStack() as stack:
-        rivals = {server.name: partial(rate, stack.enter_context(server)) for server in ours + theirs}
-        rates = table.take_turns(rivals, rounds)
+    rates = table.take_turns({server.name: partial(rate, server) for server in rivals}, rounds)
     best = table.fastest(rates, "MDEM")
     measure = f"`lite` over HTTP, 1080p, {clients} clients, {best}"
     table.print_ratio(measure, rates, best, table.fastest(rates, "LitServe"), "/s", "≥ 2×, and ≥ 1,000/s")
 
 
-def against_eager(device: Literal["cuda", "cpu"], seconds: float, rounds: int) -> None:
+def load_paper(device: Literal["cuda", "cpu"]) -> tuple[Runtime, "MDEM"]:
+    """In our runtime, and for PyTorch."""
+    network = paper_network(grid_sample=True)
+    return Runtime(paper_file(grid_sample=False), device, threads=16), network.to(device)
+
+
+def against_eager(runtime: Runtime, network: "MDEM", seconds: float, rounds: int) -> None:
     """Both sides start from bytes in host memory, and end with the answer there."""
     import torch
 
-    network = paper_network(grid_sample=True).to(device)
-    runtime = Runtime(paper_file(grid_sample=False), device, threads=16)
+    device = runtime.info.device
 
     def eager(pixels: np.ndarray) -> None:
         with torch.inference_mode():

@@ -43,6 +43,15 @@ class Server:
                 time.sleep(0.02)
         return time.monotonic() - began
 
+    def start_ahead(self) -> None:
+        """Start, on any thread. A failure is kept for `measure` to raise."""
+        try:
+            self.start()
+        except Exception as error:
+            self._failure = error
+            self.stop()
+        self._pause()
+
     def measure(self, files: list[bytes], clients: int, seconds: float, path: str = "/classify") -> load.Result:
         if self._failure:
             raise self._failure
@@ -57,8 +66,7 @@ class Server:
             self._failure = error
             self.stop()
             raise
-        if self._peer:
-            self._signal(signal.SIGSTOP)
+        self._pause()
         return result
 
     def stop(self) -> None:
@@ -79,6 +87,10 @@ class Server:
         while (rate := load.measure(self._port, path, files, clients, 1).rate) > 1.15 * best:
             best = rate
         self._warm = True
+
+    def _pause(self) -> None:
+        if self._peer:
+            self._signal(signal.SIGSTOP)
 
     def _signal(self, number: int) -> None:
         if self.process:

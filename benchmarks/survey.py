@@ -122,7 +122,7 @@ def _write_drive(folder: Path, files: list[bytes], count: int) -> Path:
 
 
 def _write_video(path: Path, scene: Image.Image, loops: int) -> None:
-    """A few seconds are encoded, and then repeated. There are no B-frames, which the survey could skip."""
+    """A few seconds are encoded, and then repeated. There are no B-frames, which would be skipped."""
 
     def views() -> Iterator[av.VideoFrame]:
         for step in range(LOOP_SECONDS * FPS):
@@ -132,7 +132,7 @@ def _write_video(path: Path, scene: Image.Image, loops: int) -> None:
             yield av.VideoFrame.from_ndarray(np.asarray(view), format="rgb24")
 
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("libx264", FPS, {"preset": "superfast", "bf": "0", "g": str(FPS)})
+        stream = container.add_stream("libx264", FPS, {"preset": "superfast", "bf": "0", "g": "40"})
         stream.width, stream.height, stream.bit_rate = 1920, 1080, BIT_RATE
         packets = [packet for view in itertools.chain(views(), [None]) for packet in stream.encode(view)]
         for index, original in enumerate(packets * loops):

@@ -1,11 +1,15 @@
 """MDEM tells road inspectors whether pavement is damaged, how, and where in the photo."""
 
+import os
 from typing import TYPE_CHECKING
 
 from mdem.errors import ImageError, MdemError, ModelError, OptionError
 
 if TYPE_CHECKING:
     from mdem.inspector import Inspector
+
+# ONNX Runtime's wheels report to Microsoft, unless this is set before they are imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = ["ImageError", "Inspector", "MdemError", "ModelError", "OptionError"]
 

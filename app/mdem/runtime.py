@@ -26,7 +26,7 @@ class Runtime:
         content = _read(path)
         # The model always loads on the CPU first, so that a bad file is never blamed on the GPU.
         try:
-            cpu = CpuEngine(content, threads)
+            self._cpu = cpu = CpuEngine(content, threads)
         except Exception as error:  # ONNX Runtime's errors have no common type.
             raise _bad_model(path, error) from error
         self.metadata = Metadata.parse(cpu.session.get_modelmeta().custom_metadata_map, path)
@@ -49,11 +49,20 @@ class Runtime:
 
     def run(self, images: Sequence[np.ndarray]) -> list[Scores]:
         """Score uint8 [size, size, 3] images. Blocks, and may be called from many threads."""
-        results = self.engine.run(images)
-        # NaN is below every threshold, so it would pass for sound road.
-        if not all(np.isfinite(scores.probabilities.sum() + scores.heatmaps.sum()) for scores in results):
-            raise ImageError("no_result", "The model's arithmetic overflowed on this photo. Try it on the CPU.")
-        return results
+        return [self._finite(scores, image) for scores, image in zip(self.engine.run(images), images, strict=True)]
+
+    def _finite(self, scores: Scores, image: np.ndarray) -> Scores:
+        """NaN is below every threshold, so it would pass for sound road. An odd image can cause it in float16."""
+        if not _is_finite(scores) and self.engine is not self._cpu:
+            logger.warning("A photo overflowed float16 on the GPU, and is run again in float32 on the CPU.")
+            [scores] = self._cpu.run([image])
+        if not _is_finite(scores):
+            raise ImageError("no_result", "The model's arithmetic overflowed on this photo, so there is no answer.")
+        return scores
+
+
+def _is_finite(scores: Scores) -> bool:
+    return bool(np.isfinite(scores.probabilities).all() and np.isfinite(scores.heatmaps).all())
 
 
 def _read(path: Path) -> bytes:

@@ -72,14 +72,19 @@ def test_real_roads_match_the_cpu(engine, cpu, real_data):
     assert_same(engine.run(batch), cpu.run(batch), "real roads")
 
 
-def test_extreme_images_do_not_overflow(engine, cpu):
+def test_an_overflow_never_passes_for_an_answer(engine, cpu):
+    """The runtime runs an image again on the CPU if its outputs are not finite. Finite ones must be about right."""
     size = cpu.metadata.size
     squares = (np.indices((size, size, 3))[:2] // 16).sum(axis=0) % 2 * 255
     noise = np.random.default_rng(0).integers(0, 2, (size, size, 3)) * 255
-    batch = [array.astype(np.uint8) for array in (squares, noise, squares * 0, squares * 0 + 255)]
-    assert all(
-        np.isfinite(scores.probabilities).all() and np.isfinite(scores.heatmaps).all() for scores in engine.run(batch)
-    )
+    batch = [array.astype(np.uint8) for array in (squares, noise, np.asarray(road((size, size))))]
+    *extremes, neighbour = engine.run([*batch, cracked(1, size)])
+    assert_same([neighbour], cpu.run([cracked(1, size)]), "beside extreme images")
+    for got, expected in zip(extremes, cpu.run(batch), strict=True):
+        finite = np.isfinite(got.probabilities).all() and np.isfinite(got.heatmaps).all()
+        difference = np.abs(got.probabilities - expected.probabilities).max()
+        print(f"an extreme image: {f'off by {difference:.1e}' if finite else 'overflowed'}")
+        assert not finite or difference <= cuda.TOLERANCE
 
 
 def test_an_answer_does_not_depend_on_its_batch(engine, cpu):
@@ -103,8 +108,11 @@ def test_concurrent_callers_get_their_own_answers(engine, cpu):
 
 @needs_gpu
 def test_the_inspector_takes_the_gpu():
-    photo = road((1920, 1080))
+    photo = cracked(3, 1200)
     with Inspector(threads=2) as on_gpu, Inspector(device="cpu") as on_cpu:
         assert (on_gpu.device, on_gpu.info().precision) == ("cuda", "float16")
         assert_same([on_gpu.inspect(photo, tiles=2)], [on_cpu.inspect(photo, tiles=2)], "a photo in tiles")
+        assert on_gpu.detect(road((1920, 1080)), tiles=2).probability == pytest.approx(
+            on_cpu.detect(road((1920, 1080)), tiles=2).probability, abs=cuda.TOLERANCE
+        )
     assert not on_gpu.healthy

@@ -1,5 +1,7 @@
 """Loading models, choosing the device, and deriving float16."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -99,6 +101,16 @@ def test_nan_is_not_sound_road(toy_model, monkeypatch):
     monkeypatch.setattr(runtime.engine, "run", lambda _: [Scores(np.full(3, np.nan), np.zeros((3, 8, 8)), 1)])
     with pytest.raises(ImageError):
         runtime.run([PIXELS])
+
+
+def test_what_overflows_on_the_gpu_is_run_again_on_the_cpu(toy_model):
+    runtime = Runtime(toy_model, "cpu", 1)
+    [expected] = runtime.run([PIXELS])
+    fine, overflowed = (expected._replace(probabilities=np.full(3, value)) for value in (0.25, np.nan))
+    runtime.engine = SimpleNamespace(run=lambda _: [fine, overflowed])
+    first, second = runtime.run([PIXELS, PIXELS])
+    assert first is fine
+    assert second.probabilities.tolist() == expected.probabilities.tolist()
 
 
 STATISTIC = """
