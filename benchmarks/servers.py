@@ -76,6 +76,7 @@ class Server:
         self.process, self._warm = None, False
 
     def __enter__(self) -> Self:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that `timeout` leaves no server behind.
         return self
 
     def __exit__(self, *_: object) -> None:
