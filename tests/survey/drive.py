@@ -23,6 +23,7 @@ STOP = (24, 54)
 TUNNEL = (75, 90)
 POTHOLES = (100, 150)  # metres along the road
 PATCH = (0.4, 0.6, 0.7, 0.9)
+H264 = "libx264", {"preset": "veryfast", "x264-params": "b-adapt=0"}
 
 
 def metres_at(second):
@@ -115,11 +116,11 @@ def write_photos(folder, seconds, clock=lambda time: time, located=False):
     return folder
 
 
-def write_video(path, seconds, view=view_at, rotation=0, **tags):
-    """H.264 with a frame at each of these times."""
+def write_video(path, seconds, view=view_at, rotation=0, codec=H264, **tags):
+    """A frame at each of these times."""
     with av.open(str(path), "w", options={"movflags": "use_metadata_tags"} if len(tags) > 1 else {}) as container:
         container.metadata.update(tags)
-        stream = container.add_stream("libx264", 25, {"preset": "veryfast", "g": "12", "x264-params": "b-adapt=0"})
+        stream = container.add_stream(codec[0], 25, {"g": "12"} | codec[1])
         stream.width, stream.height = view(0).size
         stream.time_base = stream.codec_context.time_base = Fraction(1, 25 if path.suffix == ".avi" else 1000)
         if rotation:

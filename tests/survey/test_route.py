@@ -76,6 +76,16 @@ def test_a_drive_goes_on_into_the_cameras_next_folder():
     assert {each.drive for each in lay_out(frames, None, 50)} == {1}
 
 
+def test_a_short_gap_is_left_blank_within_the_drive():
+    frames = frames_at(range(0, 100, 10)) + frames_at(range(300, 400, 10), start=1e9 + 30)
+    assert [(each.drive, round(each.start)) for each in lay_out(frames, None, 50)] == [
+        (1, 0),
+        (1, 50),
+        (1, 300),
+        (1, 350),
+    ]
+
+
 def test_a_lone_photo_has_a_stretch_without_a_heading():
     (stretch,) = lay_out(frames_at([0]), None, 50)
     assert (stretch.start, stretch.end, stretch.heading, len(stretch.line)) == (0, 0, None, 2)

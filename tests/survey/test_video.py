@@ -40,16 +40,33 @@ def test_without_a_track_samples_are_by_time(tmp_path, survey):
     assert [float(row["video_seconds"]) for row in survey(clip, every_seconds=1)] == [0, 1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv", ".ts", ".avi"])
-def test_skipping_and_seeking_give_the_frames_of_a_plain_decoding(tmp_path, suffix):
-    path = write_video(tmp_path / f"a{suffix}", np.arange(0, 10, 0.04), lambda second: drive.view_at(second, (64, 48)))
+@pytest.mark.parametrize(
+    ("suffix", "codec"),
+    [
+        *[(suffix, drive.H264) for suffix in (".mp4", ".mov", ".mkv", ".ts")],
+        (".avi", ("libx264", {"bf": "0"})),
+        (".mp4", ("libx264", {"x264-params": "b-adapt=0:open-gop=1:scenecut=0"})),
+        (".mp4", ("libx265", {"preset": "ultrafast", "x265-params": "log-level=0:open-gop=1:scenecut=0"})),
+        (".avi", ("mpeg4", {"bf": "2"})),
+        (".webm", ("libvpx", {"deadline": "realtime"})),
+    ],
+)
+def test_skipping_and_seeking_give_the_frames_of_a_plain_decoding(tmp_path, suffix, codec):
+    scene = road((320, 240))
+    times = np.arange(0, 10, 0.04)
+    path = write_video(tmp_path / f"a{suffix}", times, lambda t: scene.crop((25 * t, 0, 25 * t + 64, 64)), codec=codec)
     with av.open(str(path)) as container:
         plain = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
     clip = video.scan(path)
     assert len(clip.seconds) == len(plain)
-    for indices in [0, 1, 2, 7, 13, 14, 190, 249], [11], [12], [131, 132]:
+    for indices in [0, 1, 2, 7, 13, 14, 190, 249], [11], [12], [131, 132], [*range(3, 250, 17)]:
         for index, picture in zip(indices, video.pictures(path, clip.seconds[indices].tolist()), strict=True):
             assert np.array_equal(picture, plain[index]), index
+
+
+def test_an_avi_file_with_reordered_frames_loses_none(tmp_path, survey):
+    clip = write_video(tmp_path / "a.avi", np.arange(0, 2, 0.04), lambda _: road((64, 64)))
+    assert [row["status"] for row in survey(clip, every_seconds=0.01)] == ["assessed"] * 50
 
 
 @pytest.mark.parametrize("rotation", [90, -90, 180])

@@ -1,5 +1,6 @@
 """From a day's drive to a map.
 
+    sources   folders -> photos and videos
     plan      photos and videos -> frames with times (clock) and positions (photos, track)
     route     frames -> drives and stretches
     assess    frames -> what the model sees, here or on a service (remote), saved as it comes (store)

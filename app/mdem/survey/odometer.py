@@ -60,7 +60,7 @@ def _stops(points: Plane, times: Floats) -> Iterator[slice]:
             end += 1
         # Braking and pulling away also pass within JITTER, so the stop is narrowed to this receiver's own scatter.
         strays = abs(points[start:end] - _centre(points[start:end]))
-        inside = np.flatnonzero(strays <= max(3 * np.median(strays), 1))
+        inside = np.flatnonzero(strays <= max(3 * float(np.median(strays)), 1))
         stop = slice(start + inside[0], start + inside[-1] + 1)
         if not _is_crawl(points[stop]):
             yield stop

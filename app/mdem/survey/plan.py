@@ -1,68 +1,21 @@
 """From photos and videos to the frames of a survey, in drive order, with their times and positions."""
 
-import os
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import groupby
-from pathlib import Path
 
 import numpy as np
 
-from mdem import imaging
 from mdem.errors import DataError, ImageError, OptionError
 from mdem.survey import clock, files, photos, video
-from mdem.survey.corrections import STILLS
 from mdem.survey.odometer import Floats
 from mdem.survey.options import Options
 from mdem.survey.records import Fault, Frame
-from mdem.survey.store import DATABASE
+from mdem.survey.sources import Sources
 from mdem.survey.track import Track
-
-
-@dataclass
-class Sources:
-    root: Path  # the folder that file names are relative to
-    photos: list[Path]
-    videos: list[Path]
-    notes: list[str]
-
-    def frame(self, path: Path) -> Frame:
-        return Frame(path.relative_to(self.root).as_posix(), files.stamp(path))
-
-
-def find_sources(paths: Sequence[Path]) -> Sources:
-    """The photos and videos among `paths`, and in them. Hidden files and the folders of surveys are passed over."""
-    paths = [Path(os.path.normpath(path.absolute())) for path in paths]
-    found, notes = set(), []
-    for path in paths:
-        if not path.exists():
-            raise DataError("no_source", f"{path} does not exist.")
-        if path.is_file():
-            found.add(path)
-            continue
-        for parent, folders, names in os.walk(path, onerror=lambda error: notes.append(_closed(error))):
-            folders[:] = [name for name in folders if name[0] != "." and not _is_ours(Path(parent, name))]
-            found.update(Path(parent, name) for name in names if name[0] != ".")
-    ordered = sorted(found, key=imaging.natural_key)
-    stills = [path for path in ordered if path.suffix.lower() in imaging.IMAGE_SUFFIXES]
-    videos = [path for path in ordered if path.suffix.lower() in video.VIDEO_SUFFIXES]
-    if not stills and not videos:
-        raise DataError(
-            "no_source", f"Found no photo ({imaging.FORMATS}) and no video in {', '.join(map(str, paths))}."
-        )
-    root = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
-    return Sources(root, stills, videos, notes)
-
-
-def _is_ours(folder: Path) -> bool:
-    return folder.name == STILLS or os.access(folder / DATABASE, os.F_OK)
-
-
-def _closed(error: OSError) -> str:
-    return f"The folder {Path(error.filename).name} was left out: {error.strerror}."
 
 
 def plan_frames(
@@ -70,7 +23,7 @@ def plan_frames(
     track: Track | None,
     options: Options,
     decided: Collection[str],
-    progress: Callable[[list[Path], str], Iterable[Path]],
+    progress: Callable[[list[str], str], Iterable[str]],
 ) -> tuple[list[Frame], list[str]]:
     """The frames, and notes on their times. Video frames whose keys are in `decided` are always among the samples."""
     zone = clock.parse_zone(options.timezone) if options.timezone else None
@@ -81,15 +34,15 @@ def plan_frames(
             frame.time, frame.utc_offset = clock.posix(moment)
 
     stills = []
-    for path in progress(sources.photos, "Reading photos"):
-        stills.append(frame := sources.frame(path))
+    for file in progress(sources.photos, "Reading photos"):
+        stills.append(frame := Frame(file, files.stamp(path := sources.root / file)))
         moment, frame.position = photos.read_tags(path)
         set_time(frame, moment)
     series = _by_folder(stills)
 
     clips: list[tuple[Frame, video.Clip]] = []
-    for path in progress(sources.videos, "Reading videos"):
-        frame = sources.frame(path)
+    for file in progress(sources.videos, "Reading videos"):
+        frame = Frame(file, files.stamp(path := sources.root / file))
         try:
             clips.append((frame, video.scan(path)))
         except ImageError as error:

@@ -50,7 +50,7 @@ class RemoteAssessor:
         self._turns = itertools.count()
         self._stopped = threading.Event()
         self._client = httpx.Client(
-            headers={"Authorization": f"Bearer {api_key}".encode()} if api_key else None,
+            headers={b"Authorization": f"Bearer {api_key}".encode()} if api_key else None,
             timeout=httpx.Timeout(120, connect=5),
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=self.concurrency),
         )

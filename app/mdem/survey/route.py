@@ -18,6 +18,7 @@ from mdem.survey.track import LONGEST_WAIT, TOP_SPEED, Track
 # Photos with positions of their own are joined up to four times their usual spacing, within these bounds in metres.
 STEP_BOUNDS = (50.0, 250.0)
 SAME_SPOT = 0.5  # metres
+SHORT_GAP = 30.0  # seconds without frames or fixes that do not end a drive
 UNTIMED_INTERVAL = 2.0  # seconds that stand in for the unknown time between photos, to tell stops from progress
 
 
@@ -62,8 +63,7 @@ def _legs(frames: list[Frame]) -> Iterator[tuple[list[Frame], float | None]]:
     for ((i, before), (j, after)), metres in zip(pairwise(placed), steps, strict=True):
         if not _joined(before, after, metres <= longest):
             yield leg, gap
-            filmed_on = j > i + 1 and all(_follows(a, b) for a, b in pairwise(frames[i : j + 1]))
-            leg, gap = [], metres if filmed_on and _reachable(before, after, metres) else None
+            leg, gap = [], metres if _same_drive(frames[i : j + 1], metres) else None
         leg.append(after)
     yield leg, gap
 
@@ -76,8 +76,7 @@ def _joined(before: Frame, after: Frame, near: bool) -> bool:
     if before.piece is None or after.piece is None:
         return near and _follows(before, after)
     # A video takes no samples while the vehicle stands, however long that is.
-    waited = near and before.piece == after.piece and (after.time or 0) >= (before.time or 0)
-    return before.piece == after.piece and (waited or _follows(before, after))
+    return before.piece == after.piece and (before.file == after.file or _follows(before, after))
 
 
 def _follows(before: Frame, after: Frame) -> bool:
@@ -88,9 +87,13 @@ def _follows(before: Frame, after: Frame) -> bool:
     return -3 <= after.time - before.time <= LONGEST_WAIT
 
 
-def _reachable(before: Frame, after: Frame, metres: float) -> bool:
-    seconds = LONGEST_WAIT / 10 if before.time is None or after.time is None else after.time - before.time
-    return metres <= TOP_SPEED * seconds
+def _same_drive(frames: list[Frame], metres: float) -> bool:
+    """Whether a drive goes on across a gap, given the frames from one side of it to the other."""
+    first, last = frames[0].time, frames[-1].time
+    seconds = None if first is None or last is None else last - first
+    filmed_on = len(frames) > 2 or (seconds is not None and seconds <= SHORT_GAP)
+    reachable = metres <= TOP_SPEED * (UNTIMED_INTERVAL * len(frames) if seconds is None else seconds)
+    return filmed_on and reachable and all(_follows(a, b) for a, b in pairwise(frames))
 
 
 def _path(leg: list[Frame], track: Track | None) -> tuple[Floats, Floats, list[int]]:

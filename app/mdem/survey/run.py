@@ -15,6 +15,7 @@ from mdem.survey.corrections import Corrections
 from mdem.survey.options import Options
 from mdem.survey.publish import check_replaceable, publish
 from mdem.survey.records import Frame, Survey
+from mdem.survey.sources import find_sources
 from mdem.survey.store import Store
 from mdem.survey.track import read_track
 
@@ -28,7 +29,10 @@ def run_survey(
     options, console = options or Options(), console or Console(quiet=True)
     store = Store(out)
     check_replaceable(store)
-    sources = plan.find_sources(paths)
+    sources = find_sources(paths)
+    if sources.others:
+        kinds = ", ".join(f"{count:,} {suffix or 'other'}" for suffix, count in sources.others.most_common(5))
+        console.print(f"Left out, as neither photos nor videos: {kinds}.")
     track = read_track(options.gpx, options.max_gap) if options.gpx else None
     decisions = Corrections(out).standing()
 
@@ -64,7 +68,7 @@ def run_survey(
 def _position_notes(frames: list[Frame]) -> list[str]:
     unplaced = sum(frame.position is None for frame in frames)
     if unplaced == len(frames):
-        return ["No frame has a position, so there is no map, and stops cannot be told. A track (--gpx) gives both."]
+        return ["No frame has a position, so there is no map, and waits count in full. A track (--gpx) mends both."]
     if unplaced:
         return [f"{unplaced:,} of {len(frames):,} frames have no position, and are in the totals but on no stretch."]
     return []

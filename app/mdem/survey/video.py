@@ -20,7 +20,7 @@ from mdem.survey.odometer import Floats
 VIDEO_SUFFIXES = frozenset({".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts"})
 # Left to itself, FFmpeg would also open a playlist with one of those suffixes, and the addresses in it.
 CONTAINERS = "mov,matroska,avi,mpegts"
-SEEK_BEYOND = 4.0  # seconds of unwanted video that are jumped over, not decoded
+DISORDER = 1.0  # seconds by which frames may come out of order: an AVI file knows only the order of storage
 
 
 @dataclass
@@ -55,25 +55,24 @@ def scan(path: Path) -> Clip:
 
 def pictures(path: Path, seconds: Sequence[float]) -> Iterator[Image.Image | ImageError]:
     """For each of these rising times of `Clip.seconds`, the upright frame, or why there is none."""
-    wanted = deque(seconds)
+    wanted, times, found = deque(seconds), set(seconds), dict[float, av.VideoFrame]()
     lost = ImageError("corrupt", "The video is damaged or cut off at this frame.")
+
+    def take(time: float) -> Image.Image | ImageError:
+        return _upright(found.pop(time)) if time in found else lost
+
     try:
         with _open(path) as (container, stream):
             stream.thread_type = "AUTO"
-            decoded = set(seconds)
-            frames, now = _decode(container, stream, wanted[0], decoded), wanted[0]
-            while wanted and (frame := next(frames, None)):
+            for frame in _decode(_seek(container, stream, seconds[0]), stream, seconds):
                 now = _seconds(frame.pts or 0, stream)
-                if now < wanted[0]:
-                    continue
-                while wanted and wanted[0] <= now:
-                    good = wanted.popleft() == now and not frame.is_corrupt
-                    yield _upright(frame) if good else lost
-                if wanted and wanted[0] - now > SEEK_BEYOND:
-                    frames = _decode(container, stream, wanted[0], decoded)
+                if wanted and now >= wanted[0] and now in times and not frame.is_corrupt:
+                    found[now] = frame
+                while wanted and (wanted[0] in found or wanted[0] < now - DISORDER):
+                    yield take(wanted.popleft())
     except ImageError as error:
         lost = error
-    yield from [lost] * len(wanted)
+    yield from map(take, wanted)
 
 
 @contextmanager
@@ -100,22 +99,43 @@ def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.P
         yield from (packet for packet in container.demux(stream) if packet.size)
 
 
-def _decode(
-    container: InputContainer, stream: av.VideoStream, start: float, wanted: set[float]
-) -> Iterator[av.VideoFrame]:
-    """The frames from the keyframe before `start` on, less those that are not wanted and that no other depends on."""
-    for packet in itertools.chain(_seek(container, stream, start), [None]):
-        if packet is not None and packet.pts is not None:
-            stream.codec_context.skip_frame = "DEFAULT" if _seconds(packet.pts, stream) in wanted else "NONREF"
-        with suppress(av.InvalidDataError):
-            yield from stream.decode(packet)
+def _decode(packets: Iterator[av.Packet], stream: av.VideoStream, seconds: Sequence[float]) -> Iterator[av.VideoFrame]:
+    """The frames at these times, and as few others as they depend on. Decoding is most of a video's cost."""
+    decoder, wanted, coming = stream.codec_context, set(seconds), list(seconds)
+    held: list[av.Packet] = []  # not decoded unless a wanted frame follows before the next keyframe
+
+    def feed(packet: av.Packet | None) -> list[av.VideoFrame]:
+        if packet is not None:
+            decoder.skip_frame = "DEFAULT" if _seconds(packet.pts or 0, stream) in wanted else "NONREF"
+        try:
+            return decoder.decode(packet)
+        except av.InvalidDataError:
+            return []
+
+    for packet in packets:
+        now = _seconds(packet.pts or 0, stream)
+        # Frames that are shown before a keyframe can be stored after it, and need what came before.
+        if packet.is_keyframe and held and now <= coming[0]:
+            yield from feed(None)
+            decoder.flush_buffers()
+            held.clear()
+        held.append(packet)
+        if now in wanted:
+            for needed in held:
+                yield from feed(needed)
+            held.clear()
+            with suppress(ValueError):  # Two frames may have the same time.
+                coming.remove(now)
+            if not coming:
+                break
+    yield from feed(None)
 
 
 def _seek(container: InputContainer, stream: av.VideoStream, seconds: float) -> Iterator[av.Packet]:
     assert stream.time_base
     early = 0.0
     while True:  # Transport streams have no index, and may land after the keyframe that is needed.
-        container.seek((stream.start_time or 0) + round((seconds - early) / stream.time_base), stream=stream)
+        container.seek(max(0, (stream.start_time or 0) + round((seconds - early) / stream.time_base)), stream=stream)
         packets = itertools.dropwhile(lambda packet: not packet.is_keyframe, _packets(container, stream))
         first = next(packets, None)
         if early > seconds + 1 or (first is not None and _seconds(first.pts or 0, stream) <= seconds):
