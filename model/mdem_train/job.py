@@ -85,4 +85,4 @@ class Job:
             old = SHIPPED_MODEL
             if self.checkpoint and self.checkpoint != SHIPPED_CHECKPOINT:
                 export(load_checkpoint(self.checkpoint), old := Path(folder, MODEL))
-            print_comparison(corpus.val, old, new)
+            print_comparison(corpus.val, old, new, device="cpu")

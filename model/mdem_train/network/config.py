@@ -17,8 +17,7 @@ class Stage:
 class Config:
     stages: tuple[Stage, ...]
     size: int  # The side of the square that a frame is scaled to.
-    stem: str | None = None  # A timm network, by name. None is MambaOut's two convolutions.
-    stem_strides: tuple[int, ...] = ()  # Where the timm network is tapped: one stride for each of the first stages.
+    stem: str | None = None  # A timm network by name, cut at stride 16. None is MambaOut's two convolutions.
     stem_without: tuple[str, ...] = ()  # Its residual blocks that cost more time than they are worth.
     norm: Literal["layer", "batch"] = "layer"
     head: Literal["pooled", "cells"] = "pooled"
@@ -37,7 +36,6 @@ PRESETS = {
         stages=(Stage(48, mdff=1), Stage(96, gated=2, mdff=1)),
         size=448,
         stem="mobilenetv3_large_100.ra_in1k",
-        stem_strides=(16,),
         stem_without=("blocks.4.1",),
         norm="batch",
         head="cells",

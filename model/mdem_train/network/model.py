@@ -8,7 +8,7 @@ from mdem_train.network.config import Config, Stage
 from mdem_train.network.dde import DDE
 from mdem_train.network.gated import GatedBlock
 from mdem_train.network.heads import CellHead, PooledHead
-from mdem_train.network.layers import NORMS, pointwise
+from mdem_train.network.layers import NORMS
 from mdem_train.network.mdff import MDFF
 from mdem_train.network.stems import ConvStem, TimmStem, halve
 
@@ -21,11 +21,7 @@ class MDEM(nn.Module):
         self.config = config
         norm = NORMS[config.norm]
         widths = [stage.width for stage in config.stages]
-        self.stem = TimmStem(config, pretrained) if config.stem else ConvStem(widths[0], norm)
-        self.taps = nn.ModuleList(
-            nn.Sequential(pointwise(inputs, width), norm(width)) if config.stem else nn.Identity()
-            for inputs, width in zip(self.stem.widths, widths, strict=False)
-        )
+        self.stem = TimmStem(config, norm, pretrained) if config.stem else ConvStem(widths[0], norm)
         self.downsamples = nn.ModuleList(halve(a, b, norm) for a, b in pairwise(widths))
         self.stages = nn.ModuleList(_stage(stage, config) for stage in config.stages)
         self.head: CellHead | PooledHead = (
@@ -36,11 +32,9 @@ class MDEM(nn.Module):
 
     def forward_stages(self, pixels: Tensor) -> list[Tensor]:
         # ImageNet's mean and deviation, averaged over the colours.
-        stem = [tap(x) for tap, x in zip(self.taps, self.stem((pixels - 114.5) * (1 / 57.6)), strict=True)]
-        maps = [self.stages[0](stem[0])]
+        maps = [self.stages[0](self.stem((pixels - 114.5) * (1 / 57.6)))]
         for index, downsample in enumerate(self.downsamples, start=1):
-            x = downsample(maps[-1])
-            maps.append(self.stages[index](x + stem[index] if index < len(stem) else x))
+            maps.append(self.stages[index](downsample(maps[-1])))
         return maps
 
     def forward_features(self, pixels: Tensor) -> Tensor:

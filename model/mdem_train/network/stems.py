@@ -1,4 +1,4 @@
-"""The layers before the first stage. A stem gives one map for each stage that it feeds."""
+"""The layers before the first stage."""
 
 from typing import Any
 
@@ -7,7 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mdem_train.network.config import Config
-from mdem_train.network.layers import Norm
+from mdem_train.network.layers import Norm, pointwise
+
+STRIDE = 16  # Of a timm stem.
 
 
 def halve(inputs: int, outputs: int, norm: Norm) -> nn.Sequential:
@@ -19,17 +21,16 @@ class ConvStem(nn.Module):
 
     def __init__(self, width: int, norm: Norm) -> None:
         super().__init__()
-        self.widths = [width]
         self.layers = nn.Sequential(halve(3, width // 2, norm), nn.GELU(), halve(width // 2, width, norm))
 
-    def forward(self, x: Tensor) -> list[Tensor]:
-        return [self.layers(x)]
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layers(x)
 
 
 class TimmStem(nn.Module):
     """The first layers of one of timm's networks."""
 
-    def __init__(self, config: Config, pretrained: bool) -> None:
+    def __init__(self, config: Config, norm: Norm, pretrained: bool) -> None:
         super().__init__()
         assert config.stem
         self.transformer = config.stem.startswith("vit")
@@ -37,15 +38,16 @@ class TimmStem(nn.Module):
         self.network: Any = timm.create_model(config.stem, pretrained=pretrained, drop_path_rate=0.1, **options)
         layers = self.network.feature_info
         # A transformer has one stride throughout. Its input is scaled so that a patch stands for a cell.
-        self.zoom = layers[-1]["reduction"] / config.stem_strides[0] if self.transformer else 1
-        last_at = {layer["reduction"] / self.zoom: index for index, layer in enumerate(layers)}
-        self.indices = [last_at[stride] for stride in config.stem_strides]
-        self.widths = [layers[index]["num_chs"] for index in self.indices]
-        self.network.prune_intermediate_layers(self.indices, prune_norm=not self.transformer)
+        self.zoom = layers[-1]["reduction"] / STRIDE if self.transformer else 1
+        self.last = max(index for index, layer in enumerate(layers) if layer["reduction"] / self.zoom == STRIDE)
+        self.network.prune_intermediate_layers([self.last], prune_norm=not self.transformer)
         for name in config.stem_without:
             self.network.set_submodule(name, nn.Identity())
+        width = config.stages[0].width
+        self.narrow = nn.Sequential(pointwise(layers[self.last]["num_chs"], width), norm(width))
 
-    def forward(self, x: Tensor) -> list[Tensor]:
+    def forward(self, x: Tensor) -> Tensor:
         if self.transformer:
             x = F.interpolate(x, scale_factor=self.zoom, mode="bilinear")
-        return self.network.forward_intermediates(x, self.indices, norm=self.transformer, intermediates_only=True)
+        [x] = self.network.forward_intermediates(x, [self.last], norm=self.transformer, intermediates_only=True)
+        return self.narrow(x)

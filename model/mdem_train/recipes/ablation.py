@@ -23,7 +23,7 @@ from mdem_train.training.validation import score
 
 SMALL = replace(PRESETS["paper"], stages=tuple(Stage(width, mdff=1) for width in (24, 48, 96, 144)), size=192)
 # The paper's rate suits a pretrained start, and these runs have none. The last weights are kept, not the best.
-RECIPE = replace(PAPER, epochs=20, batch=64, optimiser="muon", lr=3e-3, weight_decay=0.05, validations=1)
+RECIPE = replace(PAPER, epochs=15, batch=32, views=2, optimiser="muon", lr=3e-3, weight_decay=0.05, validations=1)
 VARIANTS = {
     "baseline": (replace(SMALL, mdff=False, dde=False), RECIPE),
     "mdff": (replace(SMALL, dde=False), RECIPE),
@@ -50,7 +50,7 @@ def main(tiles: Path, out: Path = Path("runs/ablation"), seeds: int = 3, jobs: i
 
 
 def run(config: Config, recipe: Recipe, corpus: Corpus, out: Path) -> Scores:
-    predictor = load_checkpoint(train(fresh(config, corpus, out.name, recipe.seed), corpus, recipe, out, workers=2))
+    predictor = load_checkpoint(train(fresh(config, corpus, out.name, recipe.seed), corpus, recipe, out, workers=3))
     keys = [(index, 0) for index in range(len(corpus.val))]
     batches = DataLoader(Samples(corpus.val, predictor.metadata), 32, sampler=keys)
     scored = score(predictor.network.to(make_accelerator("auto").device), batches, corpus.val, quarters=False)
@@ -61,7 +61,7 @@ def run(config: Config, recipe: Recipe, corpus: Corpus, out: Path) -> Scores:
 
 def gigaflops(config: Config) -> float:
     """A multiply-add counts as two."""
-    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+    with FlopCounterMode(display=False) as counter:
         MDEM(config, outputs=6).eval()(torch.zeros(1, 3, config.size, config.size))
     return counter.get_total_flops() / 1e9
 

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mdem_train.predictor import Predictor, class_logits
-from mdem_train.training.objectives import class_numbers
+from mdem_train.training.objectives import class_targets
 from mdem_train.training.validation import Scored
 
 PRIOR = 3.0  # Holds slopes and shifts near "no change", so that a few frames cannot push them far.
@@ -58,7 +58,7 @@ def _platt(scored: Scored, weights: Tensor, softmax: bool) -> tuple[Tensor, Tens
         optimiser.zero_grad()
         logits = scored.logits * parameters[0].exp() + parameters[1]
         if softmax:
-            misfit = F.cross_entropy(class_logits(logits), class_numbers(scored.labels), reduction="sum")
+            misfit = F.cross_entropy(class_logits(logits), class_targets(scored.labels), reduction="sum")
         else:
             misfit = F.binary_cross_entropy_with_logits(logits, scored.labels.nan_to_num(), weights, reduction="sum")
         total = misfit + PRIOR * parameters.square().sum() / 2

@@ -4,7 +4,7 @@ import copy
 import itertools
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import TypeVar
@@ -13,7 +13,6 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import broadcast
 from rich.progress import Progress
-from timm.utils import ModelEmaV3
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -24,14 +23,16 @@ from mdem_train.network import MDEM
 from mdem_train.predictor import Predictor
 from mdem_train.training.calibration import calibrate
 from mdem_train.training.objectives import BoxObjective, ClassObjective
-from mdem_train.training.optimiser import make_optimiser, set_rate
+from mdem_train.training.optimiser import make_optimisers, set_rate
 from mdem_train.training.recipe import Recipe
+from mdem_train.training.replay import Replay
 from mdem_train.training.samples import Batch, Samples, draw
 from mdem_train.training.state import Position, load_state, save_state
 from mdem_train.training.validation import score
 
 CHECKPOINT, STATE = "model.safetensors", "state.safetensors"
 SAVE_EVERY = 60  # Seconds.
+FULL_SIZE_FROM = 0.85  # Training ends at the size that is served, since DDE's statistics span the whole view.
 AVERAGED_SHARE = 0.05  # The weights that are kept are an average over about this share of the steps so far.
 
 M = TypeVar("M", bound=nn.Module)
@@ -45,7 +46,7 @@ class Trainer:
         start: Predictor,
         corpus: Corpus,
         recipe: Recipe,
-        teachers: Sequence[MDEM],
+        teacher: MDEM | None,
         out: Path,
         fingerprint: str,
         accelerator: Accelerator,
@@ -54,25 +55,31 @@ class Trainer:
         self.metadata, self.corpus, self.recipe, self.out = start.metadata, corpus, recipe, out
         self.accelerator, self.workers = accelerator, workers
         self.batch = min(recipe.batch, max(len(corpus.train), 2))
-        self.frames_a_step = self.batch * accelerator.num_processes
+        self.views_a_step = self.batch * recipe.views * accelerator.num_processes
 
         self.network = self._place(start.network)
-        self.average = ModelEmaV3(self.network)
+        self.average = copy.deepcopy(self.network).eval()
         precision = torch.bfloat16 if accelerator.mixed_precision == "bf16" else torch.float32
         objective = self._place(
-            BoxObjective(self.network, recipe, [self._place(teacher).to(precision).eval() for teacher in teachers])
+            BoxObjective(self.network, recipe, teacher and self._place(teacher).to(precision).eval())
             if corpus.task == "boxes"
-            else ClassObjective(self.network, recipe, 1 + len(corpus.types))
+            else ClassObjective(self.network, recipe)
         ).train()
         for module in objective.modules():
             if recipe.freeze_norms and isinstance(module, nn.BatchNorm2d):
                 module.eval()
-        optimiser = make_optimiser(objective, self.network, recipe)
+        self.optimisers = make_optimisers(objective, self.network, recipe)
 
-        self.saved = nn.ModuleList([objective, self.average]), optimiser
+        self.saved = nn.ModuleList([objective, self.average]), self.optimisers
         resumed = (out / STATE).exists()
         self.position = load_state(out / STATE, fingerprint, *self.saved) if resumed else Position(fingerprint)
-        self.objective, self.optimiser = accelerator.prepare(objective, optimiser)
+        self.objective = accelerator.prepare(objective)
+        self.averaged, self.latest = (
+            [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
+            for network in (self.average, self.network)
+        )
+        one_gpu = accelerator.device.type == "cuda" and accelerator.num_processes == 1
+        self.learn = Replay(self._learn) if one_gpu else self._learn
 
     def run(self, bar: Progress) -> None:
         position = self.position
@@ -87,7 +94,7 @@ class Trainer:
             asked = time.monotonic()
             batch = next(batches)
             position.waiting += time.monotonic() - asked
-            loss = self._step(batch.to(self.accelerator.device), progress)
+            loss = self._step(batch, progress)
             position.seconds += (now := time.monotonic()) - clock
             clock = now
 
@@ -108,19 +115,25 @@ class Trainer:
     def _step(self, batch: Batch, progress: float) -> torch.Tensor:
         # Seeded by the step, so that a resumed run equals an unbroken one.
         torch.manual_seed(hash((self.recipe.seed, self.position.step, self.accelerator.process_index)))
-        set_rate(self.optimiser, self.recipe.lr, progress)
-        loss = self.objective(batch, progress)
-        self.accelerator.backward(loss)
-        self.accelerator.clip_grad_norm_(self.objective.parameters(), 2.0)
-        self.optimiser.step()
-        self.optimiser.zero_grad()
+        set_rate(self.optimisers, self.recipe.lr, progress)
+        share = self.recipe.crop if progress < FULL_SIZE_FROM else 1
+        loss = self.learn(batch, max(round(self.metadata.size * share / 32), 2) * 32)
         self.position.step += 1
-        self.average.decay = 1 - 1 / (1 + AVERAGED_SHARE * self.position.step)
-        self.average.update(self.network)
+        torch._foreach_lerp_(self.averaged, self.latest, 1 / (1 + AVERAGED_SHARE * self.position.step))
+        return loss
+
+    def _learn(self, batch: Batch, side: int) -> torch.Tensor:
+        batch = Batch(*(torch.cat([tensor] * self.recipe.views) for tensor in batch.to(self.accelerator.device)))
+        loss = self.objective(batch, side)
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.objective.parameters(), 2.0)
+        for optimiser in self.optimisers:
+            optimiser.step()
+            optimiser.zero_grad()
         return loss.detach()
 
     def _progress(self) -> float:
-        epochs = self.position.step * self.frames_a_step / len(self.corpus.train)
+        epochs = self.position.step * self.views_a_step / len(self.corpus.train)
         minutes = self.position.seconds / 60
         progress = min(max(epochs / (self.recipe.epochs or math.inf), minutes / (self.recipe.minutes or math.inf)), 1)
         if self.accelerator.num_processes == 1:
@@ -129,7 +142,7 @@ class Trainer:
         return broadcast(torch.tensor(progress, dtype=torch.float64, device=self.accelerator.device)).item()
 
     def _batches(self) -> Iterable[Batch]:
-        first = self.position.step * self.frames_a_step + self.accelerator.process_index
+        first = self.position.step * self.batch * self.accelerator.num_processes + self.accelerator.process_index
         stream = draw(self.corpus.train, self.recipe.rebalance, self.recipe.seed)
         keys = itertools.islice(stream, first, None, self.accelerator.num_processes)
         return self._loader(Samples(self.corpus.train, self.metadata, 0.25 * self.recipe.distortion), keys, self.batch)
@@ -145,14 +158,15 @@ class Trainer:
             raise DataError("diverged", "The loss is no longer a number. Train again with a lower --lr.")
         keys = ((index, 0) for index in range(len(frames)))
         batches = self._loader(Samples(frames, self.metadata), keys, min(self.batch, 32))
-        scored = score(self.average.module, batches, frames, quarters=self.corpus.task == "boxes")
+        with self.accelerator.autocast():
+            scored = score(self.average, batches, frames, quarters=self.corpus.task == "boxes")
 
-        predictor = Predictor(copy.deepcopy(self.average.module).cpu(), self.metadata)
+        predictor = Predictor(copy.deepcopy(self.average).cpu(), self.metadata)
         calibrate(predictor, scored, self.recipe.target_recall)
         if all(frame.damaged for frame in self.corpus.train) and self.corpus.task == "classes":
             predictor.metadata = predictor.metadata.model_copy(update={"threshold": 0.0})  # No class is `normal`.
         auc = scored.mean_auc(predictor.probabilities(scored.logits))
-        seen = position.step * self.frames_a_step
+        seen = position.step * self.views_a_step
         figures = {
             "epochs": round(seen / len(self.corpus.train), 1),
             "loss": round(loss, 4),

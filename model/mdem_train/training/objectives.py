@@ -1,11 +1,10 @@
 """From a batch to its loss: one objective for class folders and one for boxes."""
 
-from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.transforms import v2
 
 from mdem_train.network import MDEM
 from mdem_train.network.heads import CellHead, pool_cells
@@ -15,7 +14,6 @@ from mdem_train.training.recipe import Recipe
 from mdem_train.training.samples import Batch
 from mdem_train.training.views import random_views, splice
 
-FULL_SIZE_FROM = 0.85  # Training ends at the size that is served, since DDE's statistics span the whole view.
 CELL_WEIGHT = 6.0  # Most cells are plainly sound, so their mean loss is small.
 TEMPERATURE = 2.0
 
@@ -23,67 +21,70 @@ TEMPERATURE = 2.0
 class ClassObjective(nn.Module):
     """The paper's task: soft-target cross-entropy (eq. 14), with Mixup and CutMix."""
 
-    def __init__(self, network: MDEM, recipe: Recipe, classes: int) -> None:
+    def __init__(self, network: MDEM, recipe: Recipe) -> None:
         super().__init__()
         self.network, self.recipe = network, recipe
-        self.mix = v2.RandomChoice([v2.MixUp(alpha=0.8, num_classes=classes), v2.CutMix(num_classes=classes)])
 
-    def forward(self, batch: Batch, progress: float) -> Tensor:
+    def forward(self, batch: Batch, side: int) -> Tensor:
         with torch.autocast(batch.pixels.device.type, enabled=False):
-            views = random_views(batch, self.network.config.size)
-            pixels, targets = distort(views.pixels, self.recipe.distortion), class_numbers(views.labels())
-            if torch.rand(()) < self.recipe.mix:
-                pixels, targets = self.mix(pixels, targets)
+            views = random_views(batch, side)
+            pixels = distort(views.pixels, self.recipe.distortion)
+            pixels, targets = mix(pixels, class_targets(views.labels()), self.recipe.mix)
         return F.cross_entropy(class_logits(self.network(_channels_last(pixels))), targets)
 
 
-def class_numbers(labels: Tensor) -> Tensor:
-    """The undamaged class is 0, and the types follow."""
-    return class_logits(labels.nan_to_num() - 0.5).argmax(1)
+def mix(pixels: Tensor, targets: Tensor, chance: float) -> tuple[Tensor, Tensor]:
+    """Mixup or CutMix of each image with its neighbour, drawn on the device so that a CUDA graph can replay it."""
+    side = pixels.shape[2]
+    chosen, cut, share, x, y = torch.rand(5, len(pixels), 1, 1, 1, device=pixels.device)
+    places = (torch.arange(side, device=pixels.device) + 0.5) / side
+    box = ((places - x).abs() < share.sqrt() / 2) & ((places[:, None] - y).abs() < share.sqrt() / 2)
+    theirs = torch.where(cut < 0.5, box.float(), share) * (chosen < chance)
+    return pixels.lerp(pixels.roll(1, 0), theirs), targets.lerp(targets.roll(1, 0), theirs.mean((2, 3)))
+
+
+def class_targets(labels: Tensor) -> Tensor:
+    """One-hot rows, in which the undamaged class comes first."""
+    labels = labels.nan_to_num()
+    return torch.cat([1 - labels[:, :1], labels[:, 1:]], dim=1)
 
 
 class BoxObjective(nn.Module):
-    """Binary cross-entropy on the cells and on the view, where the labels know. Teachers speak everywhere."""
+    """Binary cross-entropy on the cells and on the view, where the labels know. A teacher speaks everywhere."""
 
-    def __init__(self, network: MDEM, recipe: Recipe, teachers: Sequence[MDEM] = ()) -> None:
+    def __init__(self, network: MDEM, recipe: Recipe, teacher: MDEM | None = None) -> None:
         super().__init__()
         self.network, self.recipe = network, recipe
-        self.teachers = tuple(teachers)  # Not registered as modules: they are neither trained nor saved.
-        self.projections = nn.ModuleList(
-            nn.Conv2d(network.config.head_width, teacher.config.head_width, 1) for teacher in teachers
-        )
+        # Held in a function, not as a module, so that it is neither trained nor saved.
+        self.ask_teacher = teacher and partial(_look, teacher)
+        if teacher:
+            self.projection = nn.Conv2d(network.config.head_width, teacher.config.head_width, 1)
 
-    def forward(self, batch: Batch, progress: float) -> Tensor:
+    def forward(self, batch: Batch, side: int) -> Tensor:
         with torch.autocast(batch.pixels.device.type, enabled=False), torch.no_grad():
-            size = self.network.config.size
-            views = random_views(
-                batch, size if progress >= FULL_SIZE_FROM else round(size * self.recipe.crop / 32) * 32
-            )
             chosen = torch.rand_like(batch.focus[:, 0]) < self.recipe.mix
-            views = splice(views, chosen & batch.located & batch.located.roll(1))
+            views = splice(random_views(batch, side), chosen & batch.located & batch.located.roll(1))
             pixels = distort(views.pixels, self.recipe.distortion)
-            # Teachers see the view before it is distorted, so the student learns to see through that.
-            lessons = [_look(teacher, views.pixels.to(next(teacher.parameters()).dtype)) for teacher in self.teachers]
+            # The teacher sees the view before it is distorted, so the student learns to see through that.
+            lesson = self.ask_teacher(views.pixels) if self.ask_teacher else None
 
         features, cells = _look(self.network, pixels)
         loss = CELL_WEIGHT * _known_loss(cells, views.cells(cells.shape[2]))
         loss = loss + _known_loss(pool_cells(cells), views.labels())
-        if not lessons:
+        if not lesson:
             return loss
 
-        taught = torch.stack([their_cells for _, their_cells in lessons]).mean(0)
+        their_features, taught = lesson
         loss = loss / 2 + CELL_WEIGHT * _soft_loss(cells, taught) + _soft_loss(pool_cells(cells), pool_cells(taught))
-        for projection, (their_features, _) in zip(self.projections, lessons, strict=True):
-            standard = F.batch_norm(their_features.float(), None, None, training=True)
-            loss = loss + F.mse_loss(projection(features).float(), standard) / len(lessons)
-        return loss
+        standard = F.batch_norm(their_features.float(), None, None, training=True)
+        return loss + F.mse_loss(self.projection(features).float(), standard)
 
 
 def _look(network: MDEM, pixels: Tensor) -> tuple[Tensor, Tensor]:
     """The features that enter the head, and the cells' logits."""
     head = network.head
     assert isinstance(head, CellHead)
-    features = head.gather(network.forward_stages(_channels_last(pixels)))
+    features = head.gather(network.forward_stages(_channels_last(pixels.to(head.fc.weight.dtype))))
     return features, head.fc(head.mix(features)).float()
 
 

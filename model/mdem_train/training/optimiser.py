@@ -1,43 +1,48 @@
-"""The optimiser and its schedule."""
+"""The optimisers and their schedule."""
 
 import math
-from typing import Any
+from collections import defaultdict
 
 import torch
-from timm.optim import Muon, param_groups_layer_decay
+from timm.optim import param_groups_layer_decay
 from torch import nn
+from torch.optim import AdamW, Optimizer
 
 from mdem_train.network import MDEM
 from mdem_train.network.stems import TimmStem
+from mdem_train.training.muon import Muon, suits_muon
 from mdem_train.training.recipe import Recipe
 
 WARM_UP = 0.04
 
 
-def make_optimiser(objective: nn.Module, network: MDEM, recipe: Recipe) -> torch.optim.Optimizer:
-    groups: list[dict[str, Any]] = []
+def make_optimisers(objective: nn.Module, network: MDEM, recipe: Recipe) -> list[Optimizer]:
+    shares = {}  # Of the recipe's rate.
     if isinstance(network.stem, TimmStem):
-        groups = param_groups_layer_decay(network.stem.network, recipe.weight_decay, layer_decay=recipe.layer_decay)
-        for group in groups:
-            group["lr_scale"] *= recipe.stem_lr
-    in_stem = {parameter for group in groups for parameter in group["params"]}
-    rest = [parameter for parameter in objective.parameters() if parameter not in in_stem]
-    # Biases, norms and learned scales are not decayed.
-    groups += [
-        {"params": [p for p in rest if (p.ndim in (2, 4)) == decays], "weight_decay": recipe.weight_decay * decays}
-        for decays in (True, False)
-    ]
+        for layer in param_groups_layer_decay(network.stem.network, layer_decay=recipe.layer_decay):
+            shares |= dict.fromkeys(layer["params"], layer["lr_scale"] * recipe.stem_lr)
 
-    # Each group costs a round of kernel launches, so equal ones are joined.
-    joined: dict[tuple[float, float], list[nn.Parameter]] = {}
-    for group in groups:
-        joined.setdefault((group.get("lr_scale", 1.0), group["weight_decay"]), []).extend(group["params"])
-    groups = [{"params": params, "lr_scale": scale, "weight_decay": decay} for (scale, decay), params in joined.items()]
-    return Muon(groups, recipe.lr) if recipe.optimiser == "muon" else torch.optim.AdamW(groups, recipe.lr)
+    grouped: dict[bool, dict[tuple[float, float], list[nn.Parameter]]] = defaultdict(lambda: defaultdict(list))
+    for parameter in objective.parameters():
+        decay = recipe.weight_decay if parameter.ndim in (2, 4) else 0.0  # Not biases, norms or learned scales.
+        for_muon = recipe.optimiser == "muon" and suits_muon(parameter)
+        grouped[for_muon][shares.get(parameter, 1.0), decay].append(parameter)
+
+    device = next(network.parameters()).device
+    optimisers: list[Optimizer] = []
+    for for_muon, parameters in grouped.items():
+        # A rate is a tensor, so that it can change inside a CUDA graph.
+        groups = [
+            {"params": params, "share": share, "weight_decay": decay, "lr": torch.tensor(recipe.lr, device=device)}
+            for (share, decay), params in parameters.items()
+        ]
+        optimisers.append(Muon(groups, {}) if for_muon else AdamW(groups, capturable=device.type == "cuda"))
+    return optimisers
 
 
-def set_rate(optimiser: torch.optim.Optimizer, peak: float, progress: float) -> None:
+def set_rate(optimisers: list[Optimizer], peak: float, progress: float) -> None:
     """Warm-up, then a cosine. It follows progress from 0 to 1, so that it serves a time budget as it does epochs."""
-    share = min(0.05 + progress / WARM_UP, 1) * (1 + math.cos(math.pi * progress)) / 2
-    for group in optimiser.param_groups:
-        group["lr"] = peak * share * group["lr_scale"]
+    rate = peak * min(0.05 + progress / WARM_UP, 1) * (1 + math.cos(math.pi * progress)) / 2
+    for optimiser in optimisers:
+        for group in optimiser.param_groups:
+            group["lr"].fill_(rate * group["share"])

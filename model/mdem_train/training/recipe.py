@@ -7,7 +7,7 @@ from typing import Literal
 @dataclass(frozen=True)
 class Recipe:
     epochs: int | None  # The run ends after this many passes or `minutes`, whichever comes first.
-    batch: int  # For each process.
+    batch: int  # Frames for each step and process.
     lr: float
     weight_decay: float
     minutes: float | None = None
@@ -17,7 +17,8 @@ class Recipe:
     freeze_norms: bool = False  # Keep batch normalisation's statistics, which a small data set would spoil.
     rebalance: bool = True  # Draw frames with scarce types more often.
     crop: float = 1.0  # Boxes: until the last stretch, views have this share of the input's side, which is cheaper.
-    mix: float = 0.3  # The share of views (boxes) or batches (classes) that mix two frames.
+    views: int = 1  # Of each frame that is loaded. More than one spares the loader on a fast GPU.
+    mix: float = 0.2  # The share of views that mix two frames.
     distortion: float = 1.0  # How often other cameras, light and weather are imitated.
     validations: int = 5
     target_recall: float | None = None  # Fit the threshold to this recall, not to the best balanced accuracy.

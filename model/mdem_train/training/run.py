@@ -1,7 +1,6 @@
 """One training run in one folder."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,7 +26,7 @@ def train(
     recipe: Recipe,
     out: Path,
     *,
-    teachers: Sequence[Path] = (),
+    teacher: Path | None = None,
     device: Device = "auto",
     workers: int | None = None,
 ) -> Path:
@@ -44,9 +43,9 @@ def train(
         # On a CPU, the network needs the cores more than the loader does.
         on_gpu = accelerator.device.type == "cuda"
         workers = min(available_cores() // accelerator.num_processes, 12) if on_gpu else 0
-    fingerprint = _fingerprint(start, corpus, recipe, teachers, accelerator.num_processes)
-    networks = [load_checkpoint(path).network for path in teachers]
-    trainer = Trainer(start, corpus, recipe, networks, out, fingerprint, accelerator, workers)
+    fingerprint = _fingerprint(start, corpus, recipe, teacher, accelerator.num_processes)
+    network = load_checkpoint(teacher).network if teacher else None
+    trainer = Trainer(start, corpus, recipe, network, out, fingerprint, accelerator, workers)
     accelerator.wait_for_everyone()  # All have looked at the folder before any writes to it.
     with Progress(disable=not accelerator.is_main_process, refresh_per_second=1) as bar:
         trainer.run(bar)
@@ -61,10 +60,10 @@ def make_accelerator(device: Device) -> Accelerator:
     if not on_gpu:
         torch.set_num_threads(min(torch.get_num_threads(), available_cores()))
         return Accelerator(cpu=True)
-    return Accelerator(mixed_precision="bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16")
+    return Accelerator(mixed_precision="bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "no")
 
 
-def _fingerprint(start: Predictor, corpus: Corpus, recipe: Recipe, teachers: Sequence[Path], processes: int) -> str:
+def _fingerprint(start: Predictor, corpus: Corpus, recipe: Recipe, teacher: Path | None, processes: int) -> str:
     """Changes with anything that would make a resumed run differ from an unbroken one."""
     digest = hashlib.sha256(repr((start.metadata, start.network.config, recipe, processes)).encode())
     for frame in (*corpus.train, *corpus.val):
@@ -72,6 +71,6 @@ def _fingerprint(start: Predictor, corpus: Corpus, recipe: Recipe, teachers: Seq
         digest.update(repr((frame.path.name, frame.path.stat().st_size, labels)).encode())
     for tensor in start.state_dict().values():
         digest.update(tensor.numpy().tobytes())
-    for path in teachers:
-        digest.update(path.read_bytes())
+    if teacher:
+        digest.update(teacher.read_bytes())
     return digest.hexdigest()

@@ -3,7 +3,7 @@
 import io
 import itertools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
@@ -36,7 +36,7 @@ class Mark(IntEnum):
 class Batch(NamedTuple):
     pixels: Tensor  # uint8 [batch, size, size, 3]
     marks: Tensor  # int8 [batch, outputs, size / MAP_STRIDE, size / MAP_STRIDE]
-    focus: Tensor  # [batch, 2]: the centre of one of the frame's boxes, as x and y from -1 to 1. NaN without boxes.
+    focus: Tensor  # [batch, 2]: a place to look at, as x and y from -1 to 1. NaN without boxes.
     located: Tensor  # bool [batch]: whether the labels say where the damage is.
 
     def to(self, device: torch.device) -> "Batch":
@@ -49,6 +49,9 @@ class Samples(Dataset[Batch]):
     def __init__(self, frames: Sequence[Frame], metadata: Metadata, recompress: float = 0.0) -> None:
         self.frames, self.size, self.recompress = frames, metadata.size, recompress
         self.outputs = (DAMAGE, *metadata.types)
+        self.boxes: dict[str, list[Box]] = defaultdict(list)
+        for frame in frames:
+            self.boxes[frame.source] += frame.boxes or ()
 
     def __getitem__(self, key: tuple[int, int]) -> Batch:
         frame, random = self.frames[key[0]], np.random.default_rng(key)
@@ -60,9 +63,22 @@ class Samples(Dataset[Batch]):
         return Batch(
             torch.tensor(to_pixels(image, self.size, region)),
             torch.from_numpy(self._marks(frame)),
-            torch.tensor(_focus(frame.boxes or (), random)),
+            torch.tensor(self._focus(frame, random)),
             torch.tensor(frame.boxes is not None),
         )
+
+    def _focus(self, frame: Frame, random: np.random.Generator) -> list[float]:
+        """One of the frame's boxes, or a place where its camera often has damage: sound road there, and not sky."""
+        if frame.boxes and random.random() < 0.6:
+            counts = Counter(box.type for box in frame.boxes)  # Each type is as likely, however many boxes it has.
+            box = frame.boxes[
+                random.choice(len(frame.boxes), p=[1 / counts[b.type] / len(counts) for b in frame.boxes])
+            ]
+        elif others := self.boxes[frame.source]:
+            box = others[random.integers(len(others))]
+        else:
+            return [math.nan, math.nan]
+        return [box.x0 + box.x1 - 1, box.y0 + box.y1 - 1]
 
     def _marks(self, frame: Frame) -> np.ndarray:
         side = self.size // MAP_STRIDE
@@ -81,15 +97,6 @@ def _span(start: float, end: float, share: float, side: int) -> slice:
     centre = (start + end) / 2 * side
     reach = max(share * max((end - start) * side, MIN_BOX / MAP_STRIDE) / 2, 1)
     return slice(max(round(centre - reach), 0), round(centre + reach))
-
-
-def _focus(boxes: Sequence[Box], random: np.random.Generator) -> list[float]:
-    """Each type in the frame is as likely as any other, however many boxes it has."""
-    if not boxes:
-        return [math.nan, math.nan]
-    counts = Counter(box.type for box in boxes)
-    box = boxes[random.choice(len(boxes), p=[1 / counts[box.type] / len(counts) for box in boxes])]
-    return [box.x0 + box.x1 - 1, box.y0 + box.y1 - 1]
 
 
 def draw(frames: Sequence[Frame], rebalance: bool, seed: int) -> Iterator[tuple[int, int]]:

@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from mdem.errors import DataError
 from mdem_train.checkpoint import read_tensors, write_tensors
@@ -29,16 +29,15 @@ class Position:
     format_version: int = FORMAT_VERSION
 
 
-def save_state(path: Path, position: Position, modules: nn.Module, optimiser: torch.optim.Optimizer) -> None:
+def save_state(path: Path, position: Position, modules: nn.Module, optimisers: list[Optimizer]) -> None:
     tensors = {f"modules/{name}": tensor for name, tensor in modules.state_dict().items()}
-    flags = {}
-    for index, slots in optimiser.state_dict()["state"].items():
-        tensors |= {f"{index}/{name}": value for name, value in slots.items() if isinstance(value, Tensor)}
-        flags[index] = {name: value for name, value in slots.items() if not isinstance(value, Tensor)}
-    write_tensors(tensors, {KEY: json.dumps(asdict(position)), "flags": json.dumps(flags)}, path)
+    for number, optimiser in enumerate(optimisers):
+        for index, slots in optimiser.state_dict()["state"].items():
+            tensors |= {f"{number}.{index}/{name}": tensor for name, tensor in slots.items()}
+    write_tensors(tensors, {KEY: json.dumps(asdict(position))}, path)
 
 
-def load_state(path: Path, fingerprint: str, modules: nn.Module, optimiser: torch.optim.Optimizer) -> Position:
+def load_state(path: Path, fingerprint: str, modules: nn.Module, optimisers: list[Optimizer]) -> Position:
     tensors, entries = read_tensors(path)
     fields = json.loads(entries.get(KEY, "{}"))
     if (fields.get("format_version"), fields.get("fingerprint")) != (FORMAT_VERSION, fingerprint):
@@ -47,10 +46,12 @@ def load_state(path: Path, fingerprint: str, modules: nn.Module, optimiser: torc
             f"{path.parent} holds a run with other data or settings, and nothing in it was changed. Choose another "
             f"--out. To go on from its weights, add --init {path.with_name('model.safetensors')}.",
         )
-    parts: dict[str, dict[str, Any]] = defaultdict(dict, json.loads(entries["flags"]))
+    parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
     for key, tensor in tensors.items():
         part, name = key.split("/", 1)
         parts[part][name] = tensor
     modules.load_state_dict(parts.pop("modules"))
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": {int(i): slots for i, slots in parts.items()}})
+    for number, optimiser in enumerate(optimisers):
+        state = {int(key.partition(".")[2]): slots for key, slots in parts.items() if key.startswith(f"{number}.")}
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
     return Position(**fields)

@@ -53,7 +53,7 @@ def score(network: MDEM, batches: Iterable[Batch], frames: Sequence[Frame], quar
         # A lower quarter, where a forward camera has the road, and the upper one opposite.
         corners = (2 + number % 2, 1 - number % 2) if quarters and batch.located.any() else ()
         for close, views in [(False, whole(batch)), *((True, quarter(batch, corner)) for corner in corners)]:
-            logits.append(network(views.pixels))
+            logits.append(network(views.pixels).float())
             labels.append(views.labels().where(batch.located[:, None] | (not close), torch.nan))
             settings.append(2 * source + close)
     return Scored(*(torch.cat(parts).cpu() for parts in (logits, labels, settings)))

@@ -49,14 +49,17 @@ def random_views(batch: Batch, side: int) -> Views:
 
     located = batch.located[:, None]
     # Most photos are seen whole, at the scale of one. Close-ups and tiles are up to 2.4 times as large.
-    zoom = torch.where(uniform(0, 1) < 0.5, uniform(-0.2, 0.2), uniform(-0.4, 0.9)).exp()
+    kind = uniform(0, 1)
+    zoom = torch.where(
+        kind < 0.45, uniform(-0.2, 0.2), torch.where(kind < 0.7, uniform(0.5, 0.9), uniform(-0.4, 0.7))
+    ).exp()
     stretch = uniform(-0.22, 0.22).exp()
     reach = side / size / zoom * torch.cat([stretch, 1 / stretch], dim=1)  # Half the view, where half the frame is 1.
     reach = torch.where(located, reach, uniform(0.9, 1.05, 2))
 
     room = (1 - reach).abs()
     near_damage = batch.focus + reach * uniform(-0.8, 0.8, 2)
-    centre = torch.where((uniform(0, 1) < 0.6) & ~batch.focus.isnan(), near_damage, uniform(-1.3, 1.3, 2) * room)
+    centre = torch.where((uniform(0, 1) < 0.8) & ~batch.focus.isnan(), near_damage, uniform(-1.3, 1.3, 2) * room)
     centre = centre.clamp(-room, room)
 
     flips = torch.cat([uniform(-1, 1), uniform(-0.1, 0.9)], dim=1).sign()
@@ -84,4 +87,5 @@ def _cut(batch: Batch, transform: Tensor, side: int) -> Views:
         return F.grid_sample(x, grid, mode, padding_mode="reflection", align_corners=False)
 
     frames = whole(batch)
-    return Views(sample(frames.pixels, side, "bilinear"), sample(frames.marks, side // MAP_STRIDE, "nearest"))
+    with torch.autocast(transform.device.type, enabled=False):  # Half precision would round the grid by a pixel.
+        return Views(sample(frames.pixels, side, "bilinear"), sample(frames.marks, side // MAP_STRIDE, "nearest"))

@@ -1,0 +1,42 @@
+from dataclasses import replace
+
+import pytest
+import timm
+import torch
+
+from mdem_train.network import MDEM, PRESETS
+from mdem_train.network.dde import DDE
+from mdem_train.network.mdff import MDFF
+from mdem_train.recipes.ablation import gigaflops
+from mdem_train.recipes.shipped import TEACHER
+
+
+@pytest.mark.parametrize(("mdff", "published"), [(False, 2.31), (True, 8.34)])
+def test_paper_has_the_published_flops(mdff, published):
+    assert gigaflops(replace(PRESETS["paper"], mdff=mdff)) == pytest.approx(published, rel=0.03)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("mdff", [False, True])
+@pytest.mark.parametrize("dde", [False, True])
+def test_blocks_can_be_left_out_and_any_shape_passes(preset, mdff, dde):
+    network = MDEM(replace(PRESETS[preset], mdff=mdff, dde=dde), outputs=4).eval()
+    kinds = {type(module) for module in network.modules()}
+    assert (MDFF in kinds, DDE in kinds) == (mdff, dde)
+    with torch.no_grad():
+        logits = network(255 * torch.rand(2, 3, 64, 96))
+    assert logits.shape == (2, 4)
+    assert logits.isfinite().all()
+
+
+def test_paper_takes_the_gated_blocks_of_timms_mambaout():
+    theirs, ours = timm.create_model("mambaout_femto"), MDEM(PRESETS["paper"], outputs=2)
+    ours.copy_gated_blocks(theirs)
+    assert torch.equal(ours.stages[2][8].gated.fc2.weight.flatten(1), theirs.stages[2].blocks[8].fc2.weight)
+
+
+def test_a_teachers_cells_line_up_with_the_students():
+    with torch.no_grad():
+        networks = [MDEM(config, outputs=6).eval() for config in (TEACHER, PRESETS["lite"])]
+        shapes = {network.forward_features(torch.zeros(1, 3, 96, 96)).shape[2:] for network in networks}
+    assert shapes == {(6, 6)}
