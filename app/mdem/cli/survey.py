@@ -2,6 +2,7 @@
 
 import os
 import signal
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -20,45 +21,39 @@ if TYPE_CHECKING:
     from mdem.survey.remote import RemoteAssessor
 
 
-def _place(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="Time and place")
-
-
-def _output(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="Sampling and output")
+def _option(metavar: str | None, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
 
 
 def survey(
-    sources: Annotated[list[Path], typer.Argument(metavar="SOURCE...", help="Videos, or folders of photos or videos.")],
-    out: Annotated[
-        Path, typer.Option(metavar="DIR", help="The folder for the results. A stopped run carries on there.")
-    ],
+    sources: Annotated[list[Path], typer.Argument(metavar="SOURCE", help="Videos, or folders of photos or videos.")],
+    out: Annotated[Path, _option("DIR", "The folder for the results. A stopped run carries on there.")],
     gpx: Annotated[
-        list[Path] | None, _place("FILE", "A track that places frames by their time. May be repeated.")
+        list[Path] | None, _option("FILE", "A track that places frames by their time. May be repeated.")
     ] = None,
     timezone: Annotated[
-        str | None, _place("ZONE", "The camera's zone, if its files state none: Europe/Prague, +02:00 or UTC.")
+        str | None, _option("ZONE", "The camera's zone, if its files state none: Europe/Prague, +02:00 or UTC.")
     ] = None,
     clock_offset: Annotated[
-        float, _place("SECONDS", "Added to the camera's times: 12 if its clock is 12 s slow, -12 if fast.")
+        float, _option("SECONDS", "Added to the camera's times: 12 if its clock is 12 s slow, -12 if fast.")
     ] = Options.clock_offset,
     start: Annotated[
-        str | None, _place("TIME", "The time of a video's first frame, such as 2026-05-04T08:30:00+02:00.")
+        str | None, _option("TIME", "The time of a video's first frame, such as 2026-05-04T08:30:00+02:00.")
     ] = None,
     max_gap: Annotated[
         float | None,
-        _place("SECONDS", "Place no frame between fixes further apart. Default: three of their intervals."),
+        _option("SECONDS", "Place no frame between fixes further apart. Default: three of their intervals."),
     ] = None,
-    every_metres: Annotated[float, _output("METRES", "Video samples' spacing on a track.")] = Options.every_metres,
-    every_seconds: Annotated[float, _output("SECONDS", "Their spacing without one.")] = Options.every_seconds,
-    segment_length: Annotated[float, _output("METRES", "The length of a stretch.")] = Options.segment_length,
+    every_metres: Annotated[float, _option("METRES", "Video samples' spacing on a track.")] = Options.every_metres,
+    every_seconds: Annotated[float, _option("SECONDS", "Their spacing without one.")] = Options.every_seconds,
+    segment_length: Annotated[float, _option("METRES", "The length of a stretch.")] = Options.segment_length,
     photos: Annotated[
-        bool, _output("", "Show the worst frames in the report. They can show faces and number plates.")
+        bool, _option(None, "Show the worst frames in the report. They can show faces and number plates.")
     ] = Options.photos,
-    map_tiles: Annotated[str, _output("URL", "The background map that a reader can ask for.")] = Options.map_tiles,
+    map_tiles: Annotated[str, _option("URL", "The background map that a reader can ask for.")] = Options.map_tiles,
     server: Annotated[
         list[str] | None,
-        typer.Option(metavar="URL", help="Send frames to this `mdem serve`, with any MDEM_API_KEY. May be repeated."),
+        _option("URL", "Send frames to this `mdem serve`, with any MDEM_API_KEY. May be repeated."),
     ] = None,
     model: ModelOption = None,
     device: DeviceOption = "auto",
@@ -121,8 +116,6 @@ def progress_console() -> "Console":
 
 
 def _summary(condition: "Condition") -> str:
-    from collections import Counter
-
     total = condition.total
     statuses = Counter(finding.status for finding in condition.findings)
     lines = [f"{total.frames:,} frames: " + ", ".join(f"{count:,} {name}" for name, count in statuses.most_common())]

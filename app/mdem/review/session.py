@@ -1,6 +1,7 @@
 """A survey under review: its frames in the order to show them, and what each decision sets off."""
 
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -13,7 +14,9 @@ from mdem.survey.publish import publish
 from mdem.survey.records import Frame
 from mdem.survey.store import Store
 
-QUIET = 1.0  # seconds of decisions that one rewriting of the outputs gathers up
+# Writing a large survey's outputs takes seconds, so it waits for a pause in the decisions, but not for ever.
+PAUSE = 1.5
+LONGEST_DELAY = 30.0
 
 
 class Session:
@@ -25,14 +28,14 @@ class Session:
         self.trouble: str | None = None
         """Why the outputs are not up to date, if they could not be written."""
         self._lock = threading.Lock()
-        self._outdated, self._closing = threading.Event(), threading.Event()
+        self._closing = threading.Event()
         self._publisher = threading.Thread(target=self._keep_publishing, name="publisher", daemon=True)
         self._publishing = threading.Lock()
-        self._dirty = False
+        self._changed_at: float | None = None  # of the last decision that the outputs do not show
         self.revision = -1
         self.refresh()
         if self.corrections.path.exists():  # The last session may have been killed before it wrote the outputs.
-            self._changed()
+            self._changed_at = time.monotonic()
 
     def refresh(self) -> None:
         """Catch up with the disk, where the survey may have been run again."""
@@ -62,7 +65,7 @@ class Session:
             )
             self.corrections.add(decision)
             self.decisions[key] = decision
-        self._changed()
+        self._changed_at = time.monotonic()
         return decision
 
     def undo(self) -> str | None:
@@ -70,14 +73,14 @@ class Session:
         with self._lock:
             key = self.corrections.undo(self.frames)
             self.decisions = self.corrections.standing()
-        self._changed()
+        self._changed_at = time.monotonic()
         return key
 
     def publish(self, *, always: bool = False) -> None:
         """Return once the outputs show every decision so far."""
         with self._publishing:
-            if always or self._dirty or self.trouble:
-                self._dirty = False
+            if always or self._changed_at is not None or self.trouble:
+                self._changed_at = None
                 try:
                     publish(self.store)
                 except MdemError as error:
@@ -91,21 +94,19 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self._closing.set()
-        self._outdated.set()
         self._publisher.join()
         self.publish()
 
-    def _changed(self) -> None:
-        self._dirty = True
-        self._outdated.set()
-
     def _keep_publishing(self) -> None:
-        while self._outdated.wait() and not self._closing.wait(QUIET):
-            self._outdated.clear()
-            with suppress(MdemError):  # The page shows `trouble`.
-                self.publish()
-            if self._closing.is_set():
-                return
+        published_at = time.monotonic()
+        while not self._closing.wait(PAUSE / 5):
+            now, changed_at = time.monotonic(), self._changed_at
+            if changed_at is None:
+                published_at = now
+            elif now - changed_at > PAUSE or now - published_at > LONGEST_DELAY:
+                with suppress(MdemError):  # The page shows `trouble`.
+                    self.publish()
+                published_at = time.monotonic()
 
     def _keep_still(self, frame: Frame, key: str) -> None:
         """Training needs an image, and dashcam videos are soon deleted."""
