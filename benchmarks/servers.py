@@ -17,6 +17,9 @@ from benchmarks import load
 MDEM = (sys.executable, "-m", "mdem")
 START_SECONDS = 90
 
+# A pool ends its processes with SIGTERM, and can hang if they handle it.
+os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+
 
 class Server:
     """Starts when it is first measured. A peer is paused between measurements, since some poll while they are idle."""
@@ -76,7 +79,8 @@ class Server:
         self.process, self._warm = None, False
 
     def __enter__(self) -> Self:
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that `timeout` leaves no server behind.
+        # So that `timeout` leaves no server behind.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
         return self
 
     def __exit__(self, *_: object) -> None:
