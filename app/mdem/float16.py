@@ -35,7 +35,8 @@ def to_float16(content: bytes) -> bytes:
         return twin
 
     for node in graph.node:
-        keeps = node.name.startswith(FLOAT32_PREFIX) or node.op_type.startswith("Constant")
+        # CUDA's ReduceMean stores the sum in its output's type before it divides, and a map's sum overflows float16.
+        keeps = node.name.startswith(FLOAT32_PREFIX) or node.op_type.startswith(("Constant", "Reduce"))
         precision = FLOAT32 if keeps or too_large.intersection(node.input) else FLOAT16
         for index, name in enumerate(node.input):
             if name in floats:

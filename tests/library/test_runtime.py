@@ -144,6 +144,12 @@ def test_marked_nodes_keep_float32(marked):
     assert (values["out"] == 1000).all() if marked else not np.isfinite(values["out"]).any()
 
 
+def test_reductions_keep_float32(toy_model):
+    nodes = onnx.load_from_string(to_float16(toy_model.read_bytes())).graph.node
+    in_float16 = {node.op_type: node.output[0].endswith("/float16") for node in nodes}
+    assert (in_float16["Conv"], in_float16["ReduceMax"]) == (True, False)
+
+
 @pytest.mark.parametrize(
     ("files", "cores"),
     [
