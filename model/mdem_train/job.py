@@ -50,8 +50,9 @@ class Job:
     @property
     def recipe(self) -> Recipe:
         recipe = PAPER if self.preset == "paper" else FINE_TUNE if self.checkpoint else LITE
-        # A time budget alone is used in full.
-        return replace(recipe, **({"epochs": None} if "minutes" in self.changes else {}) | dict(self.changes))
+        if "minutes" in self.changes:
+            recipe = replace(recipe, epochs=None)  # A time budget alone is used in full.
+        return replace(recipe, **self.changes)
 
     def run(self, data: Sequence[Path], val: Sequence[Path], undamaged: str | None, out: Path, device: Device) -> None:
         accelerator = make_accelerator(device)

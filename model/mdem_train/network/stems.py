@@ -34,9 +34,9 @@ class TimmStem(nn.Module):
         super().__init__()
         assert config.stem
         self.transformer = config.stem.startswith("vit")
-        options = {"dynamic_img_size": True} if self.transformer else {}
-        self.network: Any = timm.create_model(config.stem, pretrained=pretrained, drop_path_rate=0.1, **options)
-        layers = self.network.feature_info
+        options: dict[str, Any] = {"dynamic_img_size": True} if self.transformer else {}
+        network: Any = timm.create_model(config.stem, pretrained=pretrained, drop_path_rate=0.1, **options)
+        self.network, layers = network, network.feature_info
         # A transformer has one stride throughout. Its input is scaled so that a patch stands for a cell.
         self.zoom = layers[-1]["reduction"] / STRIDE if self.transformer else 1
         self.last = max(index for index, layer in enumerate(layers) if layer["reduction"] / self.zoom == STRIDE)

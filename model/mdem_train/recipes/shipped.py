@@ -23,7 +23,7 @@ TEACHER = replace(
     head_width=192,
 )
 TEACHING = replace(
-    LITE, epochs=26, batch=32, views=2, optimiser="adamw", lr=1e-3, stem_lr=0.12, layer_decay=0.8, validations=1
+    LITE, epochs=22, batch=32, views=2, optimiser="adamw", lr=1e-3, stem_lr=0.12, layer_decay=0.8, validations=1
 )
 DISTILLING = replace(LITE, epochs=120, batch=48, views=2, stem_lr=0.5, validations=4)
 

@@ -34,6 +34,10 @@ CHECKPOINT, STATE = "model.safetensors", "state.safetensors"
 SAVE_EVERY = 60  # Seconds.
 FULL_SIZE_FROM = 0.85  # Training ends at the size that is served, since DDE's statistics span the whole view.
 AVERAGED_SHARE = 0.05  # The weights that are kept are an average over about this share of the steps so far.
+REPORT = (
+    "Epoch {epochs:g}: loss {loss}, validation AUC {validation_auc}, {images_a_second:g} images/s, "
+    "{share_waiting_for_data:.0%} waiting for data"
+)
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -86,7 +90,7 @@ class Trainer:
         progress = self._progress()
         if progress == 1:
             return
-        task = bar.add_task("Training", total=1, completed=progress)
+        task = bar.add_task("Training", total=1)
         self._save()  # From now on, the folder is known to be this run's.
         batches = iter(self._batches())
         clock = saved_at = time.monotonic()
@@ -104,7 +108,7 @@ class Trainer:
             if self.accelerator.is_main_process and (due or now - saved_at > SAVE_EVERY):
                 if due:
                     position.history += [self._validate(loss.item())] * due
-                    bar.console.print(_describe(position.history[-1]), highlight=False)
+                    bar.console.print(REPORT.format(**position.history[-1]), highlight=False, soft_wrap=True)
                 self._save()
                 saved_at = now
 
@@ -183,10 +187,3 @@ class Trainer:
 
     def _place(self, module: M) -> M:
         return module.to(self.accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-
-def _describe(figures: dict[str, float | None]) -> str:
-    return (
-        "Epoch {epochs:g}: loss {loss}, validation AUC {validation_auc}, {images_a_second:g} images/s, "
-        "{share_waiting_for_data:.0%} of the time waiting for data"
-    ).format(**figures)

@@ -17,7 +17,7 @@ WARM_UP = 0.04
 
 
 def make_optimisers(objective: nn.Module, network: MDEM, recipe: Recipe) -> list[Optimizer]:
-    shares = {}  # Of the recipe's rate.
+    shares: dict[nn.Parameter, float] = {}  # Of the recipe's rate.
     if isinstance(network.stem, TimmStem):
         for layer in param_groups_layer_decay(network.stem.network, layer_decay=recipe.layer_decay):
             shares |= dict.fromkeys(layer["params"], layer["lr_scale"] * recipe.stem_lr)

@@ -1,0 +1,141 @@
+"""Labels, views, losses and calibration, each on inputs whose answer is known."""
+
+import itertools
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from PIL import Image, ImageDraw
+from torch.utils.data import default_collate
+
+from mdem.metadata import Metadata
+from mdem_train.data import Box, Frame
+from mdem_train.network import MDEM
+from mdem_train.predictor import Predictor
+from mdem_train.training.calibration import calibrate
+from mdem_train.training.muon import Muon
+from mdem_train.training.objectives import BoxObjective, mix
+from mdem_train.training.recipe import LITE
+from mdem_train.training.samples import Samples, draw
+from mdem_train.training.validation import Scored
+from mdem_train.training.views import quarter, random_views, splice, whole
+from tests.training.tiny import CELLS
+
+METADATA = Metadata(name="t", task="boxes", types=("pothole", "repair"), size=128, threshold=0.5, type_thresholds={})
+
+
+@pytest.fixture
+def frame(tmp_path):
+    """A white pothole in the top left of a black frame, from a set that did not label repairs."""
+    image = Image.new("RGB", (400, 200))
+    ImageDraw.Draw(image).rectangle([50, 25, 149, 74], "white")
+    image.save(path := tmp_path / "frame.png")
+    pothole = frozenset(["pothole"])
+    return Frame(path, "camera", "spot", True, pothole, pothole, (Box("pothole", 0.125, 0.125, 0.375, 0.375),))
+
+
+def batch_of(frame, count=1):
+    torch.manual_seed(0)
+    return default_collate([Samples([frame], METADATA)[0, seed] for seed in range(count)])
+
+
+def test_a_view_is_labelled_by_what_it_holds_and_an_unlabelled_type_stays_unknown(frame):
+    batch = batch_of(frame)
+    assert whole(batch).labels().nan_to_num(-1).tolist() == [[1, 1, -1]]
+    assert quarter(batch, 0).labels().nan_to_num(-1).tolist() == [[1, 1, -1]]
+    assert quarter(batch, 3).labels().nan_to_num(-1).tolist() == [[0, 0, -1]]
+    assert whole(batch).cells(4)[0, 1].tolist() == [[0.25, 0.25, 0, 0]] * 2 + [[0] * 4] * 2
+
+
+def test_labels_follow_the_pixels_through_every_view(frame):
+    views = splice(random_views(batch_of(frame, 64), 96), torch.arange(64) % 2 == 0)
+    white = torch.nn.functional.avg_pool2d(views.pixels[:, 0], 16) / 255
+    assert set(views.labels()[:, 0].nan_to_num(-1).tolist()) == {-1, 0, 1}
+    assert (views.cells(6)[:, 1] - white).abs().max() < 0.3
+    assert (views.cells(6)[:, 1] - white).abs().mean() < 0.02  # A label map has a point for every four pixels.
+
+
+def test_a_frame_without_boxes_is_never_cropped_past_its_damage(frame):
+    views = random_views(batch_of(replace(frame, boxes=None), 64), 128)
+    assert (views.pixels.flatten(1).mean(1) > 0.9 * 255 / 16).all()
+    assert (views.labels()[:, :2] == 1).all()
+    assert views.cells(8).isnan().all()
+
+
+def test_an_unknown_type_is_not_trained(frame):
+    network = MDEM(CELLS, 3)
+    BoxObjective(network, LITE)(batch_of(frame, 4), 64).backward()
+    assert (network.head.fc.bias.grad != 0).tolist() == [True, True, False]
+
+
+def test_a_teacher_speaks_for_unknown_types_and_is_not_trained(frame):
+    network, teacher = MDEM(CELLS, 3), MDEM(CELLS, 3).eval()
+    objective = BoxObjective(network, LITE, teacher)
+    objective(batch_of(frame, 4), 64).backward()
+    assert network.head.fc.bias.grad.all()
+    assert not set(teacher.parameters()) & set(objective.parameters())
+
+
+def test_mixed_targets_are_the_shares_of_the_images():
+    torch.manual_seed(0)
+    classes = torch.arange(64) % 2
+    pixels, targets = mix(classes.view(64, 1, 1, 1).expand(64, 3, 32, 32).float(), torch.eye(2)[classes], 1.0)
+    torch.testing.assert_close(targets[:, 1], pixels.mean((1, 2, 3)))
+    assert {len(image.unique()) for image in pixels} == {1, 2}  # Mixup and CutMix.
+
+
+def test_scarce_types_are_drawn_more_often(frame):
+    frames = [frame] + [replace(frame, damaged=False, types=frozenset(), boxes=())] * 49
+    counts = [sum(i == 0 for i, _ in itertools.islice(draw(frames, on, 0), 5000)) for on in (False, True)]
+    assert counts[0] == 100
+    assert counts[1] > 250
+
+
+def test_muon_steps_as_pytorchs_does():
+    torch.manual_seed(0)
+    ours = [torch.randn(shape, requires_grad=True) for shape in ((16, 48), (16, 48), (40, 8))]
+    theirs, start = ([matrix.detach().clone() for matrix in ours] for _ in range(2))
+    optimisers = (
+        Muon(ours, {"lr": 0.1, "weight_decay": 0.05}),
+        torch.optim.Muon(theirs, 0.1, 0.05, adjust_lr_fn="match_rms_adamw"),
+    )
+    for _ in range(3):
+        for a, b in zip(ours, theirs, strict=True):
+            a.grad = torch.randn_like(a)
+            b.grad = a.grad.clone()
+        for optimiser in optimisers:
+            optimiser.step()
+    for a, b, first in zip(ours, theirs, start, strict=True):
+        assert (a - b).norm() < 0.05 * (b - first).norm()  # PyTorch's works in bfloat16.
+
+
+@pytest.fixture
+def overconfident():
+    """True logits, and views whose logits are twice those, plus one."""
+    torch.manual_seed(0)
+    true = 2 * torch.randn(4000, 3)
+    return true, Scored(2 * true + 1, true.sigmoid().bernoulli(), torch.zeros(4000))
+
+
+def test_calibration_recovers_the_true_probabilities(overconfident):
+    true, scored = overconfident
+    predictor = Predictor(MDEM(CELLS, 3), METADATA)
+    calibrate(predictor, scored, None)
+    assert (predictor.probabilities(scored.logits) - true.sigmoid()).abs().max() < 0.05
+    assert predictor.metadata.threshold == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_threshold_can_be_fitted_to_a_recall(overconfident):
+    _, scored = overconfident
+    predictor = Predictor(MDEM(CELLS, 3), METADATA)
+    calibrate(predictor, scored, 0.95)
+    found = predictor.probabilities(scored.logits)[scored.labels[:, 0] == 1, 0] >= predictor.metadata.threshold
+    assert 0.95 <= found.float().mean() < 0.955
+
+
+def test_without_sound_frames_the_threshold_stays_at_a_half(overconfident):
+    _, scored = overconfident
+    predictor = Predictor(MDEM(CELLS, 3), METADATA)
+    calibrate(predictor, replace(scored, labels=torch.tensor([1, 1, math.nan]).expand(4000, 3)), None)
+    assert (predictor.metadata.threshold, predictor.slope.tolist()) == (0.5, [1, 1, 1])
