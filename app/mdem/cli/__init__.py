@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Callable
 from importlib.metadata import entry_points, version
 from typing import Annotated
 
@@ -17,9 +18,10 @@ def build_app() -> typer.Typer:
     # Plain help, since importing Rich would double the time that it takes.
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_root)
+    commands: list[Callable[..., None]] = [serve.serve, predict.predict, survey.survey, review.review]
     # The training commands arrive this way, so that `mdem` never imports `mdem_train`.
-    training = [entry.load() for entry in entry_points(group="mdem.commands")]
-    for command in (serve.serve, predict.predict, survey.survey, review.review, *training):
+    commands += [entry.load() for entry in entry_points(group="mdem.commands")]
+    for command in commands:
         app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
     return app
 
