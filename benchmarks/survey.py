@@ -27,8 +27,8 @@ from PIL import Image
 from benchmarks import photos, table
 from mdem.metadata import SHIPPED_MODEL
 from tests import toy_model
+from tests.browser import chromium
 from tests.survey import drive
-from tests.survey.browser import chromium
 
 FPS = 30
 BIT_RATE = 16_000_000  # as dashcams record 1080p

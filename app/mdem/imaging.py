@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -180,13 +180,17 @@ def rereadable(source: Source) -> Source:
 
 
 def find_images(folder: Path) -> list[Path]:
-    """The image files in a folder and below it, in natural order. Hidden ones, such as macOS's `._*`, are left out."""
-    found = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        paths = (Path(parent, name) for name in names if not name.startswith("."))
-        found += [path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES]
-    return sorted(found, key=natural_key)
+    """The image files in a folder and below it, in natural order."""
+    return sorted((path for path in walk(folder) if path.suffix.lower() in IMAGE_SUFFIXES), key=natural_key)
+
+
+def walk(
+    folder: Path, skip: Callable[[Path], bool] = lambda _: False, on_error: Callable[[OSError], None] | None = None
+) -> Iterator[Path]:
+    """The files below a folder, but for hidden ones, such as macOS's `._*`, and the folders to `skip`."""
+    for parent, folders, names in os.walk(folder, onerror=on_error):
+        folders[:] = [name for name in folders if not name.startswith(".") and not skip(Path(parent, name))]
+        yield from (Path(parent, name) for name in names if not name.startswith("."))
 
 
 def natural_key(path: Path) -> tuple[list[str | int], str]:

@@ -57,7 +57,8 @@ class Metadata(BaseModel, frozen=True):
             return cls.model_validate(fields)
         except (KeyError, TypeError, ValueError) as error:
             raise ModelError(
-                "bad_model", f"{source} has no valid MDEM metadata. Use a file written by `mdem train` or `mdem export`."
+                "bad_model",
+                f"{source} has no valid MDEM metadata. Use a file written by `mdem train` or `mdem export`.",
             ) from error
 
     def entries(self) -> dict[str, str]:

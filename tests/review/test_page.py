@@ -2,8 +2,8 @@ import pytest
 from playwright.sync_api import expect
 
 from mdem.review.labels import is_reviewed, reviewed_frames
+from tests.browser import chromium, offline_page
 from tests.service.harness import eventually
-from tests.survey.browser import chromium, offline_page
 from tests.survey.drive import rows
 
 

@@ -6,9 +6,9 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser import chromium, offline_page
 from tests.service.harness import encoded, mdem_serve
 from tests.survey import drive
-from tests.survey.browser import chromium, offline_page
 
 pytest.importorskip("torch")
 from tests.training.tiny import photo

@@ -1,25 +1,21 @@
 """The page at / and the one at /docs, in Chromium."""
 
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.browser import chromium
 from tests.service.harness import CRACK, POTHOLE, SOUND, encoded, eventually
 from tests.toy_model import road
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 BOTH = encoded(road(pothole=(0.5, 0.5, 1, 1), crack=(0, 0, 0.5, 0.5)))
-
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
-expect.set_options(timeout=20_000)
 
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture

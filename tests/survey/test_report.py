@@ -4,8 +4,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser import chromium, offline_page
 from tests.survey import drive
-from tests.survey.browser import chromium, offline_page
 from tests.toy_model import road
 
 

@@ -48,12 +48,7 @@ def _files(path: Path, notes: list[str]) -> Iterator[Path]:
     def closed(error: OSError) -> None:
         notes.append(f"The folder {Path(error.filename).name} was left out: {error.strerror}.")
 
-    if not path.is_dir():
-        yield path
-        return
-    for parent, folders, names in os.walk(path, onerror=closed):
-        folders[:] = [name for name in folders if not name.startswith(".") and not _is_ours(Path(parent, name))]
-        yield from (Path(parent, name) for name in names if not name.startswith("."))
+    return imaging.walk(path, _is_ours, closed) if path.is_dir() else iter([path])
 
 
 def _is_ours(folder: Path) -> bool:

@@ -75,6 +75,8 @@ class BoxObjective(nn.Module):
             return loss
 
         their_features, taught = lesson
+        # Nothing held the teacher back where a type was unknown, but a type is never likelier than damage.
+        taught = taught.minimum(taught[:, :1])
         loss = loss / 2 + CELL_WEIGHT * _soft_loss(cells, taught) + _soft_loss(pool_cells(cells), pool_cells(taught))
         standard = F.batch_norm(their_features.float(), None, None, training=True)
         return loss + F.mse_loss(self.projection(features).float(), standard)
