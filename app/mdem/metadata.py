@@ -58,7 +58,7 @@ class Metadata(BaseModel, frozen=True):
         except (KeyError, TypeError, ValueError) as error:
             raise ModelError(
                 "bad_model",
-                f"{source} has no valid MDEM metadata. Use a file written by `mdem train` or `mdem export`.",
+                f"{source} has no valid MDEM metadata. Use a file from `mdem train` or `mdem export`.",
             ) from error
 
     def entries(self) -> dict[str, str]:
