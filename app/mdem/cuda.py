@@ -24,7 +24,7 @@ PROVIDER_OPTIONS = {
 BATCH_SIZES = (1, 4, 16, 32)
 # For telling a GPU that works from one that does not. tests/gpu holds it to a closer match.
 TOLERANCE = 0.05
-INSTALL = "Install the `cuda` extra: pip install 'mdem[cuda]'."
+INSTALL = 'Install the `cuda` extra. In a clone of MDEM, run: pip install ".[cuda]"'
 _BLOCKING_SYNC = 4  # CU_CTX_SCHED_BLOCKING_SYNC
 
 # While a graph is being captured, CUDA forbids most calls from the process's other threads.

@@ -8,7 +8,7 @@ from mdem_train.network import MDEM, PRESETS
 from mdem_train.network.dde import DDE
 from mdem_train.network.mdff import MDFF
 from mdem_train.recipes.ablation import gigaflops
-from mdem_train.recipes.shipped import TEACHER
+from mdem_train.recipes.distil import TEACHER
 
 
 @pytest.mark.parametrize(("mdff", "published"), [(False, 2.31), (True, 8.34)])

@@ -27,7 +27,7 @@ SHORT = replace(LITE, epochs=2, batch=8, validations=2)
 
 
 def mdem(*arguments):
-    return CliRunner().invoke(build_app(), [*map(str, arguments)], catch_exceptions=False)
+    return CliRunner().invoke(build_app(), [*map(str, arguments)], env={"MDEM_DEVICE": "cpu"}, catch_exceptions=False)
 
 
 def jpeg(seed, damage):
@@ -123,7 +123,9 @@ def test_a_killed_run_carries_on_to_the_result_of_an_unbroken_one(corpus, tmp_pa
 def test_the_best_weights_are_kept_and_not_the_last(corpus, tmp_path, monkeypatch):
     figures = iter([0.6, 0.9, 0.7])
     monkeypatch.setattr("mdem_train.training.validation.Scored.mean_auc", lambda *_: next(figures))
-    best = train(fresh(CELLS, corpus, "tiny", 0), corpus, replace(SHORT, epochs=3, validations=3), tmp_path)
+    best = train(
+        fresh(CELLS, corpus, "tiny", 0), corpus, replace(SHORT, epochs=3, validations=3), tmp_path, device="cpu"
+    )
     assert load_checkpoint(best).metadata.provenance["epochs"] == 2
 
 

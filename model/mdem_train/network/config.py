@@ -34,7 +34,7 @@ PRESETS = {
     ),
     "lite": Config(
         stages=(Stage(48, mdff=1), Stage(96, gated=2, mdff=1)),
-        size=448,
+        size=384,
         stem="mobilenetv3_large_100.ra_in1k",
         stem_without=("blocks.4.1",),
         norm="batch",

@@ -23,7 +23,7 @@ from mdem_train.training.validation import score
 
 SMALL = replace(PRESETS["paper"], stages=tuple(Stage(width, mdff=1) for width in (24, 48, 96, 144)), size=192)
 # The paper's rate suits a pretrained start, and these runs have none. The last weights are kept, not the best.
-RECIPE = replace(PAPER, epochs=12, batch=32, views=2, optimiser="muon", lr=3e-3, weight_decay=0.05, validations=1)
+RECIPE = replace(PAPER, epochs=20, batch=32, views=2, optimiser="muon", lr=3e-3, weight_decay=0.05, validations=1)
 VARIANTS = {
     "baseline": (replace(SMALL, mdff=False, dde=False), RECIPE),
     "mdff": (replace(SMALL, dde=False), RECIPE),

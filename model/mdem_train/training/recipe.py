@@ -28,5 +28,5 @@ class Recipe:
 PAPER = Recipe(
     epochs=50, batch=32, lr=5e-5, weight_decay=5e-4, optimiser="adamw", rebalance=False, mix=1.0, distortion=0.0
 )
-LITE = Recipe(epochs=60, batch=32, lr=3e-3, weight_decay=0.05, stem_lr=0.3, crop=0.65)
-FINE_TUNE = Recipe(epochs=15, batch=8, lr=3e-4, weight_decay=0.01, stem_lr=0.3, freeze_norms=True, distortion=0.5)
+LITE = Recipe(epochs=60, batch=16, lr=3e-3, weight_decay=0.05, stem_lr=0.3, crop=0.5)
+FINE_TUNE = Recipe(epochs=15, batch=8, lr=1.5e-4, weight_decay=0.01, stem_lr=0.3, freeze_norms=True, distortion=0.5)

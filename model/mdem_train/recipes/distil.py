@@ -1,4 +1,4 @@
-"""The shipped model's recipe: fine-tune DINOv2, then distil it into `lite`."""
+"""A longer recipe, for a GPU: fine-tune DINOv2, then distil it into `lite`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -23,12 +23,21 @@ TEACHER = replace(
     head_width=192,
 )
 TEACHING = replace(
-    LITE, epochs=22, batch=32, views=2, optimiser="adamw", lr=1e-3, stem_lr=0.12, layer_decay=0.8, validations=1
+    LITE,
+    epochs=24,
+    batch=32,
+    crop=0.65,
+    views=2,
+    optimiser="adamw",
+    lr=1e-3,
+    stem_lr=0.12,
+    layer_decay=0.8,
+    validations=1,
 )
-DISTILLING = replace(LITE, epochs=120, batch=48, views=2, stem_lr=0.5, validations=4)
+DISTILLING = replace(LITE, epochs=120, batch=48, crop=0.65, views=2, stem_lr=0.5, validations=4)
 
 
-def main(data: list[Path], out: Path = Path("runs/shipped")) -> None:
+def main(data: list[Path], out: Path = Path("runs/distil")) -> None:
     """Train on the box-labelled DATA, and write OUT/model.onnx. The same command carries on after a kill."""
     corpus = load_corpus(data)
     print_summary(corpus)

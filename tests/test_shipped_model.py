@@ -1,0 +1,48 @@
+"""The files in weights/, and their accuracy on real photos."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from mdem import Inspector, imaging
+from mdem.metadata import SHIPPED_CHECKPOINT
+from mdem_train.checkpoint import load_checkpoint
+from mdem_train.evaluation import evaluate
+from mdem_train.network import PRESETS
+from tests.toy_model import road
+
+# The model card's figures. A new model may not fall more than SLACK below any of them.
+FIGURES = {
+    "tiles": {"auc": 0.936, "balanced_accuracy": 0.836, "type_accuracy": 0.866},
+    "czech": {"auc": 0.835, "balanced_accuracy": 0.752, "type_auc": 0.853, "peak_in_box": 0.718},
+    "china_drone": {"type_auc": 0.944, "peak_in_box": 0.874},
+    "china_motorbike": {"type_auc": 0.968, "peak_in_box": 0.958},
+    "brazil": {"type_auc": 0.703, "peak_in_box": 0.743},
+}
+SLACK = 0.01
+
+
+def test_the_model_is_the_export_of_the_checkpoint():
+    predictor, photo = load_checkpoint(SHIPPED_CHECKPOINT), road(crack=(0.4, 0, 0.41, 1))
+    with Inspector(device="cpu") as inspector, torch.no_grad():
+        assert inspector.metadata == predictor.metadata
+        expected, _ = predictor(torch.tensor(imaging.to_pixels(photo, predictor.metadata.size))[None])
+        np.testing.assert_allclose(inspector.inspect(photo).probabilities, expected[0], atol=1e-3)
+    assert predictor.network.config == PRESETS["lite"]
+
+
+@pytest.mark.parametrize("name", FIGURES)
+def test_accuracy_has_not_dropped(name, real_data, tmp_path):
+    data = real_data / "roads" / name
+    if name == "tiles":
+        labels = [real_data / f"roads/china_{camera}/val.json" for camera in ("drone", "motorbike")]
+        cut = real_data.parent / "tools/cut_tiles.py"
+        subprocess.run([sys.executable, cut, data := tmp_path / name, *labels], check=True)
+    [result] = evaluate([data], device="cpu").data_sets.values()
+    measured = result.scores.classification | result.scores.detection
+    assert not {
+        key: measured[key].value for key, figure in FIGURES[name].items() if measured[key].value < figure - SLACK
+    }
