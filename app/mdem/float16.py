@@ -10,7 +10,8 @@ FLOAT32: int = TensorProto.FLOAT
 FLOAT16: int = TensorProto.FLOAT16
 
 
-def to_float16(content: bytes) -> bytes:
+def to_float16(content: bytes, exact: int = 3) -> bytes:
+    """The first `exact` convolutions stay in float32 too: they find faint cracks as differences of large values."""
     model = onnx.shape_inference.infer_shapes(onnx.load_from_string(content))
     graph = model.graph
     weights = {
@@ -34,9 +35,12 @@ def to_float16(content: bytes) -> bytes:
                 nodes.append(helper.make_node("Cast", [other], [twin], f"to/{twin}", to=precision))
         return twin
 
+    convolutions = 0
     for node in graph.node:
+        convolutions += node.op_type == "Conv"
         # CUDA's ReduceMean stores the sum in its output's type before it divides, and a map's sum overflows float16.
         keeps = node.name.startswith(FLOAT32_PREFIX) or node.op_type.startswith(("Constant", "Reduce"))
+        keeps |= exact > 0 and convolutions <= exact
         precision = FLOAT32 if keeps or too_large.intersection(node.input) else FLOAT16
         for index, name in enumerate(node.input):
             if name in floats:

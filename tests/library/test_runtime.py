@@ -136,7 +136,7 @@ def test_marked_nodes_keep_float32(marked):
     model = onnx.parser.parse_model(STATISTIC)
     for node in model.graph.node[2:4] if marked else []:
         node.name = FLOAT32_PREFIX + node.op_type
-    half = to_float16(model.SerializeToString())
+    half = to_float16(model.SerializeToString(), exact=0)
     onnx.checker.check_model(half, full_check=True)
     ort.InferenceSession(half, providers=["CPUExecutionProvider"])
     values = ReferenceEvaluator(half).run(None, {"pixels": np.full((1, 1, 2, 2), 250, np.uint8)}, intermediate=True)
@@ -145,7 +145,7 @@ def test_marked_nodes_keep_float32(marked):
 
 
 def test_reductions_keep_float32(toy_model):
-    nodes = onnx.load_from_string(to_float16(toy_model.read_bytes())).graph.node
+    nodes = onnx.load_from_string(to_float16(toy_model.read_bytes(), exact=0)).graph.node
     in_float16 = {node.op_type: node.output[0].endswith("/float16") for node in nodes}
     assert (in_float16["Conv"], in_float16["ReduceMax"]) == (True, False)
 
