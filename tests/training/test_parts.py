@@ -49,7 +49,7 @@ def test_a_view_is_labelled_by_what_it_holds_and_an_unlabelled_type_stays_unknow
 
 
 def test_labels_follow_the_pixels_through_every_view(frame):
-    views = splice(random_views(batch_of(frame, 64), 96), torch.arange(64) % 2 == 0)
+    views = splice(random_views(batch_of(frame, 64), 96, 128), torch.arange(64) % 2 == 0)
     white = torch.nn.functional.avg_pool2d(views.pixels[:, 0], 16) / 255
     assert set(views.labels()[:, 0].nan_to_num(-1).tolist()) == {-1, 0, 1}
     assert (views.cells(6)[:, 1] - white).abs().max() < 0.3
@@ -57,7 +57,7 @@ def test_labels_follow_the_pixels_through_every_view(frame):
 
 
 def test_a_frame_without_boxes_is_never_cropped_past_its_damage(frame):
-    views = random_views(batch_of(replace(frame, boxes=None), 64), 128)
+    views = random_views(batch_of(replace(frame, boxes=None), 64), 128, 128)
     assert (views.pixels.flatten(1).mean(1) > 0.9 * 255 / 16).all()
     assert (views.labels()[:, :2] == 1).all()
     assert views.cells(8).isnan().all()
@@ -97,7 +97,7 @@ def test_muon_steps_as_pytorchs_does():
     ours = [torch.randn(shape, requires_grad=True) for shape in ((16, 48), (16, 48), (40, 8))]
     theirs, start = ([matrix.detach().clone() for matrix in ours] for _ in range(2))
     optimisers = (
-        Muon(ours, {"lr": 0.1, "weight_decay": 0.05}),
+        Muon(ours, {"lr": 0.1, "weight_decay": 0.05, "precision": torch.float32}),
         torch.optim.Muon(theirs, 0.1, 0.05, adjust_lr_fn="match_rms_adamw"),
     )
     for _ in range(3):

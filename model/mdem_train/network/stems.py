@@ -46,6 +46,17 @@ class TimmStem(nn.Module):
         width = config.stages[0].width
         self.narrow = nn.Sequential(pointwise(layers[self.last]["num_chs"], width), norm(width))
 
+    def freeze(self, stride: int) -> None:
+        """Keep the layers down to `stride` as they are, with their batch statistics."""
+        ends = [layer["module"] for layer in self.network.feature_info if layer["reduction"] <= stride]
+        if ends:
+            modules = list(self.network.modules())
+            *_, last = self.network.get_submodule(ends[-1]).modules()
+            for module in modules[: modules.index(last) + 1]:
+                module.training = False
+                for parameter in module.parameters(recurse=False):
+                    parameter.requires_grad_(False)
+
     def forward(self, x: Tensor) -> Tensor:
         if self.transformer:
             x = F.interpolate(x, scale_factor=self.zoom, mode="bilinear")

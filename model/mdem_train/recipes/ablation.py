@@ -11,6 +11,7 @@ import typer
 from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
 
+from mdem.parallel import available_cores
 from mdem_train.checkpoint import load_checkpoint
 from mdem_train.data import Corpus, load_corpus
 from mdem_train.evaluation import Scores, measure
@@ -21,9 +22,9 @@ from mdem_train.training.samples import Samples
 from mdem_train.training.start import fresh
 from mdem_train.training.validation import score
 
-SMALL = replace(PRESETS["paper"], stages=tuple(Stage(width, mdff=1) for width in (24, 48, 96, 144)), size=192)
+SMALL = replace(PRESETS["paper"], stages=tuple(Stage(width, mdff=1) for width in (24, 48, 96, 144)))
 # The paper's rate suits a pretrained start, and these runs have none. The last weights are kept, not the best.
-RECIPE = replace(PAPER, epochs=20, batch=32, views=2, optimiser="muon", lr=3e-3, weight_decay=0.05, validations=1)
+RECIPE = replace(PAPER, batch=16, views=2, optimiser="muon", lr=3e-3, weight_decay=0.05, validations=1)
 VARIANTS = {
     "baseline": (replace(SMALL, mdff=False, dde=False), RECIPE),
     "mdff": (replace(SMALL, dde=False), RECIPE),
@@ -34,26 +35,34 @@ VARIANTS = {
 SCORES = "scores.json"
 
 
-def main(tiles: Path, out: Path = Path("runs/ablation"), seeds: int = 3, jobs: int = 1) -> None:
+def main(
+    tiles: Path, out: Path = Path("runs/ablation"), size: int = 192, epochs: int = 20, seeds: int = 3, jobs: int = 1
+) -> None:
     """Train each variant on the class folders TILES, JOBS at a time, and print the means and deviations."""
     corpus = load_corpus([tiles])
-    with ProcessPoolExecutor(jobs) as pool:
+    configs = {name: replace(config, size=size) for name, (config, _) in VARIANTS.items()}
+    threads = max(available_cores() // jobs, 1)
+    with ProcessPoolExecutor(jobs, initializer=torch.set_num_threads, initargs=(threads,)) as pool:
         runs = {
-            (name, seed): pool.submit(run, config, replace(recipe, seed=seed), corpus, out / f"{name}-{seed}")
+            (name, seed): pool.submit(
+                run, configs[name], replace(recipe, epochs=epochs, seed=seed), corpus, out / f"{name}-{seed}"
+            )
             for seed in range(seeds)
-            for name, (config, recipe) in VARIANTS.items()
+            for name, (_, recipe) in VARIANTS.items()
         }
     results = {name: [runs[name, seed].result() for seed in range(seeds)] for name in VARIANTS}
     print_tables(results)
-    for name, (config, _) in VARIANTS.items():
+    for name, config in configs.items():
         print(f"{name}: {gigaflops(config):.2f} GFLOPs")
 
 
 def run(config: Config, recipe: Recipe, corpus: Corpus, out: Path) -> Scores:
-    predictor = load_checkpoint(train(fresh(config, corpus, out.name, recipe.seed), corpus, recipe, out, workers=3))
+    device = make_accelerator("auto").device
+    start = fresh(config, corpus, out.name, recipe.seed)
+    predictor = load_checkpoint(train(start, corpus, recipe, out, workers=3 if device.type == "cuda" else 0))
     keys = [(index, 0) for index in range(len(corpus.val))]
     batches = DataLoader(Samples(corpus.val, predictor.metadata), 32, sampler=keys)
-    scored = score(predictor.network.to(make_accelerator("auto").device), batches, corpus.val, quarters=False)
+    scored = score(predictor.network.to(device), batches, corpus.val, quarters=False)
     scores = measure(corpus.val, predictor.probabilities(scored.logits).numpy(), predictor.metadata)
     (out / SCORES).write_text(scores.model_dump_json())
     return scores

@@ -27,14 +27,13 @@ TEACHING = replace(
     epochs=24,
     batch=32,
     crop=0.65,
-    views=2,
     optimiser="adamw",
     lr=1e-3,
     stem_lr=0.12,
     layer_decay=0.8,
     validations=1,
 )
-DISTILLING = replace(LITE, epochs=120, batch=48, crop=0.65, views=2, stem_lr=0.5, validations=4)
+DISTILLING = replace(LITE, epochs=120, batch=48, crop=0.65, stem_lr=0.5, freeze_stride=0, validations=4)
 
 
 def main(data: list[Path], out: Path = Path("runs/distil")) -> None:

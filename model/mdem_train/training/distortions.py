@@ -1,5 +1,7 @@
 """Imitates other cameras, light and weather, with a separate draw for each image of a batch."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -9,37 +11,57 @@ def distort(pixels: Tensor, often: float) -> Tensor:
     """`pixels` are [batch, 3, side, side], from 0 to 255. `often` scales the chance of each effect."""
     if not often:
         return pixels
-    x = pixels / 255
+    count, _, side, _ = pixels.shape
+    device = pixels.device
 
-    def amount(chance: float, low: float, high: float, channels: int = 1) -> Tensor:
+    def amount(chance: float, low: float, high: float, columns: int = 1) -> Tensor:
         """From `low` to `high` for the images that get the effect, and zero for the others."""
-        chosen = torch.rand(len(x), 1, 1, 1, device=x.device) < chance * often
-        return chosen * x.new_empty(len(x), channels, 1, 1).uniform_(low, high)
+        chosen = torch.rand(count, 1, 1, device=device) < chance * often
+        return chosen * torch.empty(count, columns, 1, device=device).uniform_(low, high)
 
-    x = x * (1 - amount(0.25, 0.2, 0.6) * _shadows(x))
-    x = x.lerp(_box_blur(x, (3, 3)), amount(0.5, -1.2, 1.0))  # A negative amount sharpens, as phones do.
-    x = x.lerp(_box_blur(x, (5, 1)), amount(0.1, 0.4, 1.0))  # Driving smears the road along the frame's height.
+    def some(chance: float) -> Tensor:
+        """The images that get a costly effect. Their number is fixed, so that a CUDA graph can replay the draw."""
+        return torch.rand(count, device=device).topk(min(math.ceil(count * chance * often), count)).indices
 
-    grey = x.mean(1, keepdim=True)
-    x = x.lerp(grey, amount(0.7, -0.6, 0.5))  # Saturation.
-    x = x * amount(0.6, -0.08, 0.08, channels=3).exp()  # White balance, and the colour of the stone.
-    x = x.lerp(grey, amount(0.1, 1, 1))  # A grey camera.
-    x = x.lerp(grey.mean((2, 3), keepdim=True), amount(0.7, -0.5, 0.35))  # Contrast and haze.
-    x = (x * amount(0.7, -0.45, 0.3).exp()).clamp(0, 1) ** amount(0.6, -0.4, 0.4).exp()  # Exposure and gamma.
-    x = x + amount(0.25, 0, 0.03) * torch.randn_like(grey)
-    return 255 * x.clamp(0, 1)
+    # A negative softening sharpens, as phones do. Driving smears the road along the frame's height.
+    x = _filter(pixels, soften=amount(0.5, -1.2, 1.0), smear=amount(0.1, 0.4, 1.0))
+    shaded = some(0.25)
+    x[shaded] *= _shadows(len(shaded), side, device)
+
+    # The steps that are linear in the colours make one matrix.
+    grey = torch.full((3, 3), 1 / 3, device=device)
+    colours = torch.eye(3, device=device).lerp(grey, amount(0.7, -0.6, 0.5))  # Saturation.
+    colours = colours * amount(0.6, -0.08, 0.08, columns=3).exp()  # White balance, and the colour of the stone.
+    colours = colours.lerp(grey, amount(0.1, 1, 1))  # A grey camera.
+    haze, exposure = amount(0.7, -0.5, 0.35), amount(0.7, -0.45, 0.3).exp() / 255
+    x = x.flatten(2)
+    x = torch.baddbmm(exposure * haze * x.mean((1, 2), keepdim=True), exposure * (1 - haze) * colours, x)
+
+    x = x.clamp_(1e-4, 1).log_().mul_(amount(0.6, -0.4, 0.4).exp()).exp_()  # Gamma.
+    noisy = some(0.25)
+    grain = torch.randn(len(noisy), 1, side * side, device=device)
+    x[noisy] += 0.03 * torch.rand(len(noisy), 1, 1, device=device) * grain
+    return x.clamp_(0, 1).mul_(255).view(pixels.shape)
 
 
-def _box_blur(x: Tensor, kernel: tuple[int, int]) -> Tensor:
-    return F.avg_pool2d(x, kernel, stride=1, padding=(kernel[0] // 2, kernel[1] // 2), count_include_pad=False)
+def _filter(pixels: Tensor, soften: Tensor, smear: Tensor) -> Tensor:
+    """Blend each image with its 3×3 and its 5×1 box blur, by one kernel of its own."""
+
+    def box(rows: int, columns: int) -> Tensor:
+        mean = torch.full((rows, columns), 1 / rows / columns, device=pixels.device)
+        return F.pad(mean, ((3 - columns) // 2,) * 2 + ((5 - rows) // 2,) * 2)
+
+    kernels = box(1, 1).lerp(box(3, 3), soften).lerp(box(5, 1), smear).repeat_interleave(3, dim=0)
+    planes = F.pad(pixels.flatten(0, 1)[None], (1, 1, 2, 2), mode="replicate")
+    return F.conv2d(planes, kernels[:, None], groups=len(kernels)).reshape(pixels.shape)
 
 
-def _shadows(x: Tensor) -> Tensor:
-    """Masks from 0 to 1: smooth noise cut at a level, from the edge of a building to the dapple under a tree."""
+def _shadows(count: int, side: int, device: torch.device) -> Tensor:
+    """The light that is left: smooth noise cut at a level, from the edge of a building to the dapple under a tree."""
 
     def noise(rows: int, columns: int) -> Tensor:
-        return F.interpolate(x.new_empty(len(x), 1, rows, columns).normal_(), x.shape[2:], mode="bicubic")
+        return F.interpolate(torch.randn(count, 1, rows, columns, device=device), side // 2, mode="bicubic")
 
-    dapple, sharpness = torch.rand(2, len(x), 1, 1, 1, device=x.device)
-    field = noise(4, 3) + dapple * noise(20, 10) + dapple**2 * 0.5 * noise(64, 32)
-    return ((field - 0.4) * (3 + 20 * sharpness)).sigmoid()
+    dapple, sharpness, depth = torch.rand(3, count, 1, 1, 1, device=device)
+    field = F.interpolate(noise(4, 3) + dapple * noise(20, 10) + dapple**2 * 0.5 * noise(64, 32), side, mode="bilinear")
+    return 1 - (0.2 + 0.4 * depth) * ((field - 0.4) * (3 + 20 * sharpness)).sigmoid()

@@ -20,8 +20,10 @@ from mdem.errors import DataError
 from mdem_train.checkpoint import save_checkpoint
 from mdem_train.data.frames import Corpus
 from mdem_train.network import MDEM
+from mdem_train.network.stems import TimmStem
 from mdem_train.predictor import Predictor
 from mdem_train.training.calibration import calibrate
+from mdem_train.training.cpu import speed_up_depthwise
 from mdem_train.training.objectives import BoxObjective, ClassObjective
 from mdem_train.training.optimiser import make_optimisers, set_rate
 from mdem_train.training.recipe import Recipe
@@ -63,6 +65,8 @@ class Trainer:
 
         self.network = self._place(start.network)
         self.average = copy.deepcopy(self.network).eval()
+        if accelerator.device.type == "cpu":
+            speed_up_depthwise(self.network)
         precision = torch.bfloat16 if accelerator.mixed_precision == "bf16" else torch.float32
         objective = self._place(
             BoxObjective(self.network, recipe, teacher and self._place(teacher).to(precision).eval())
@@ -72,7 +76,9 @@ class Trainer:
         for module in objective.modules():
             if recipe.freeze_norms and isinstance(module, nn.BatchNorm2d):
                 module.eval()
-        self.optimisers = make_optimisers(objective, self.network, recipe)
+        if isinstance(self.network.stem, TimmStem):
+            self.network.stem.freeze(recipe.freeze_stride)
+        self.optimisers = make_optimisers(objective, self.network, recipe, precision)
 
         self.saved = nn.ModuleList([objective, self.average]), self.optimisers
         resumed = (out / STATE).exists()
@@ -149,7 +155,8 @@ class Trainer:
         first = self.position.step * self.batch * self.accelerator.num_processes + self.accelerator.process_index
         stream = draw(self.corpus.train, self.recipe.rebalance, self.recipe.seed)
         keys = itertools.islice(stream, first, None, self.accelerator.num_processes)
-        return self._loader(Samples(self.corpus.train, self.metadata, 0.25 * self.recipe.distortion), keys, self.batch)
+        samples = Samples(self.corpus.train, self.metadata, 0.25 * self.recipe.distortion, self.recipe.detail)
+        return self._loader(samples, keys, self.batch)
 
     def _loader(self, samples: Samples, keys: Iterator[tuple[int, int]], batch: int) -> Iterable[Batch]:
         on_gpu = self.accelerator.device.type == "cuda"
@@ -162,8 +169,7 @@ class Trainer:
             raise DataError("diverged", "The loss is no longer a number. Train again with a lower --lr.")
         keys = ((index, 0) for index in range(len(frames)))
         batches = self._loader(Samples(frames, self.metadata), keys, min(self.batch, 32))
-        with self.accelerator.autocast():
-            scored = score(self.average, batches, frames, quarters=self.corpus.task == "boxes")
+        scored = score(self.average, batches, frames, quarters=self.corpus.task == "boxes")
 
         predictor = Predictor(copy.deepcopy(self.average).cpu(), self.metadata)
         calibrate(predictor, scored, self.recipe.target_recall)

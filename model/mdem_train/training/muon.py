@@ -29,7 +29,8 @@ class Muon(torch.optim.Optimizer):
                 if not state:
                     state["momentum"] = torch.zeros_like(gradients)
                 direction = gradients.lerp(state["momentum"].lerp_(gradients, 1 - MOMENTUM), MOMENTUM)
-                updates = orthogonalise(direction) * (group["lr"] * 0.2 * max(direction.shape[1:]) ** 0.5)
+                rate = group["lr"] * 0.2 * max(direction.shape[1:]) ** 0.5
+                updates = rate * orthogonalise(direction, group["precision"])
                 torch._foreach_sub_(matrices, updates.reshape(len(matrices), *matrices[0].shape).unbind())
 
 
@@ -38,14 +39,13 @@ def suits_muon(parameter: Tensor) -> bool:
     return parameter.ndim in (2, 4) and min(parameter.shape[:2]) >= 8
 
 
-def orthogonalise(matrices: Tensor) -> Tensor:
+def orthogonalise(matrices: Tensor, precision: torch.dtype) -> Tensor:
     """Move the singular values of each matrix to about one."""
     if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalise(matrices.mT).mT
+        return orthogonalise(matrices.mT, precision).mT
     a, b, c = NEWTON_SCHULZ
-    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
-    x = x.bfloat16() if x.is_cuda else x
+    x = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)).to(precision)
     for _ in range(5):
         gram = x @ x.mT
-        x = (b * gram + c * gram @ gram) @ x + a * x
+        x = x.baddbmm(gram.baddbmm(gram, gram, beta=b, alpha=c), x, beta=a)
     return x.float()

@@ -27,7 +27,7 @@ class ClassObjective(nn.Module):
 
     def forward(self, batch: Batch, side: int) -> Tensor:
         with torch.autocast(batch.pixels.device.type, enabled=False):
-            views = random_views(batch, side)
+            views = random_views(batch, side, self.network.config.size)
             pixels = distort(views.pixels, self.recipe.distortion)
             pixels, targets = mix(pixels, class_targets(views.labels()), self.recipe.mix)
         return F.cross_entropy(class_logits(self.network(_channels_last(pixels))), targets)
@@ -63,7 +63,9 @@ class BoxObjective(nn.Module):
     def forward(self, batch: Batch, side: int) -> Tensor:
         with torch.autocast(batch.pixels.device.type, enabled=False), torch.no_grad():
             chosen = torch.rand_like(batch.focus[:, 0]) < self.recipe.mix
-            views = splice(random_views(batch, side), chosen & batch.located & batch.located.roll(1))
+            views = splice(
+                random_views(batch, side, self.network.config.size), chosen & batch.located & batch.located.roll(1)
+            )
             pixels = distort(views.pixels, self.recipe.distortion)
             # The teacher sees the view before it is distorted, so the student learns to see through that.
             lesson = self.ask_teacher(views.pixels) if self.ask_teacher else None

@@ -16,14 +16,14 @@ from mdem_train.training.recipe import Recipe
 WARM_UP = 0.04
 
 
-def make_optimisers(objective: nn.Module, network: MDEM, recipe: Recipe) -> list[Optimizer]:
+def make_optimisers(objective: nn.Module, network: MDEM, recipe: Recipe, precision: torch.dtype) -> list[Optimizer]:
     shares: dict[nn.Parameter, float] = {}  # Of the recipe's rate.
     if isinstance(network.stem, TimmStem):
         for layer in param_groups_layer_decay(network.stem.network, layer_decay=recipe.layer_decay):
             shares |= dict.fromkeys(layer["params"], layer["lr_scale"] * recipe.stem_lr)
 
     grouped: dict[bool, dict[tuple[float, float], list[nn.Parameter]]] = defaultdict(lambda: defaultdict(list))
-    for parameter in objective.parameters():
+    for parameter in (parameter for parameter in objective.parameters() if parameter.requires_grad):
         decay = recipe.weight_decay if parameter.ndim in (2, 4) else 0.0  # Not biases, norms or learned scales.
         for_muon = recipe.optimiser == "muon" and suits_muon(parameter)
         grouped[for_muon][shares.get(parameter, 1.0), decay].append(parameter)
@@ -36,7 +36,10 @@ def make_optimisers(objective: nn.Module, network: MDEM, recipe: Recipe) -> list
             {"params": params, "share": share, "weight_decay": decay, "lr": torch.tensor(recipe.lr, device=device)}
             for (share, decay), params in parameters.items()
         ]
-        optimisers.append(Muon(groups, {}) if for_muon else AdamW(groups, capturable=device.type == "cuda"))
+        if for_muon:
+            optimisers.append(Muon(groups, {"precision": precision}))
+        else:
+            optimisers.append(AdamW(groups, capturable=device.type == "cuda"))
     return optimisers
 
 

@@ -14,10 +14,12 @@ class Recipe:
     optimiser: Literal["muon", "adamw"] = "muon"  # Muon takes the matrices, and leaves the rest to AdamW.
     stem_lr: float = 1.0  # A pretrained stem's rate, as a share of `lr`.
     layer_decay: float = 1.0  # Each earlier layer of a pretrained stem has this share of the next one's rate.
+    freeze_stride: int = 0  # Keep a pretrained stem down to this stride. Its large maps are slow, and change little.
     freeze_norms: bool = False  # Keep batch normalisation's statistics, which a small data set would spoil.
     rebalance: bool = True  # Draw frames with scarce types more often.
     crop: float = 1.0  # Boxes: until the last stretch, views have this share of the input's side, which is cheaper.
-    views: int = 1  # Of each frame that is loaded. More than one spares the loader on a fast GPU.
+    detail: float = 1.0  # Frames are loaded this much larger than the input, so that close-ups stay sharp.
+    views: int = 1  # Of each frame that is loaded. More than one spares the loader.
     mix: float = 0.2  # The share of views that mix two frames.
     distortion: float = 1.0  # How often other cameras, light and weather are imitated.
     validations: int = 5
@@ -28,5 +30,16 @@ class Recipe:
 PAPER = Recipe(
     epochs=50, batch=32, lr=5e-5, weight_decay=5e-4, optimiser="adamw", rebalance=False, mix=1.0, distortion=0.0
 )
-LITE = Recipe(epochs=60, batch=16, lr=3e-3, weight_decay=0.05, stem_lr=0.3, crop=0.5)
+LITE = Recipe(
+    epochs=60,
+    batch=12,
+    lr=3e-3,
+    weight_decay=0.05,
+    stem_lr=0.3,
+    freeze_stride=4,
+    crop=0.5,
+    detail=7 / 6,
+    views=2,
+    validations=2,
+)
 FINE_TUNE = Recipe(epochs=15, batch=8, lr=1.5e-4, weight_decay=0.01, stem_lr=0.3, freeze_norms=True, distortion=0.5)

@@ -14,6 +14,7 @@ from mdem.settings import Device
 from mdem_train.checkpoint import load_checkpoint
 from mdem_train.data import Corpus
 from mdem_train.predictor import Predictor
+from mdem_train.training.cpu import has_bfloat16
 from mdem_train.training.loop import CHECKPOINT, STATE, Trainer
 from mdem_train.training.recipe import Recipe
 
@@ -59,7 +60,7 @@ def make_accelerator(device: Device) -> Accelerator:
         raise ModelError("no_gpu", "PyTorch finds no NVIDIA GPU that works. Check `nvidia-smi`, or use --device cpu.")
     if not on_gpu:
         torch.set_num_threads(min(torch.get_num_threads(), available_cores()))
-        return Accelerator(cpu=True)
+        return Accelerator(cpu=True, mixed_precision="bf16" if has_bfloat16() else "no")
     return Accelerator(mixed_precision="bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "no")
 
 

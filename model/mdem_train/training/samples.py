@@ -16,6 +16,7 @@ from torch.utils.data import Dataset
 from mdem.imaging import decode, to_pixels
 from mdem.metadata import DAMAGE, Metadata
 from mdem.settings import Region
+from mdem.views import resolution
 from mdem_train.data.frames import Box, Frame
 
 MAP_STRIDE = 4  # Pixels for each point of a label map.
@@ -46,8 +47,10 @@ class Batch(NamedTuple):
 class Samples(Dataset[Batch]):
     """Indexed by a frame's number and a seed, so that a sample does not depend on which worker makes it."""
 
-    def __init__(self, frames: Sequence[Frame], metadata: Metadata, recompress: float = 0.0) -> None:
-        self.frames, self.size, self.recompress = frames, metadata.size, recompress
+    def __init__(
+        self, frames: Sequence[Frame], metadata: Metadata, recompress: float = 0.0, detail: float = 1.0
+    ) -> None:
+        self.frames, self.size, self.recompress = frames, round(metadata.size * detail), recompress
         self.outputs = (DAMAGE, *metadata.types)
         self.boxes: dict[str, list[Box]] = defaultdict(list)
         for frame in frames:
@@ -56,7 +59,7 @@ class Samples(Dataset[Batch]):
     def __getitem__(self, key: tuple[int, int]) -> Batch:
         frame, random = self.frames[key[0]], np.random.default_rng(key)
         region = Region.parse(frame.region)
-        image = decode(frame.path, (math.ceil(self.size / region.width), math.ceil(self.size / region.height)))
+        image = decode(frame.path, resolution([region], self.size))
         if random.random() < self.recompress:
             image.save(file := io.BytesIO(), "JPEG", quality=int(random.integers(30, 90)))
             image = decode(file)

@@ -36,13 +36,13 @@ def quarter(batch: Batch, corner: int) -> Views:
     return _cut(batch, transform.expand(len(batch.pixels), 2, 3), batch.pixels.shape[1])
 
 
-def random_views(batch: Batch, side: int) -> Views:
-    """Views at the scales, shapes and tilts of other cameras, often near damage.
+def random_views(batch: Batch, side: int, size: int) -> Views:
+    """Views of `side` pixels for a network that takes `size`, at the scales, shapes and tilts of other cameras.
 
-    Frames whose damage has no boxes are kept nearly whole, since a crop could cut it out and keep its label. There are
-    no quarter turns, which would swap longitudinal and transverse cracks.
+    Most are near damage. Frames whose damage has no boxes are kept nearly whole, since a crop could cut it out and keep
+    its label. There are no quarter turns, which would swap longitudinal and transverse cracks.
     """
-    count, size = batch.pixels.shape[:2]
+    count = len(batch.pixels)
 
     def uniform(low: float, high: float, columns: int = 1) -> Tensor:
         return torch.empty(count, columns, device=batch.pixels.device).uniform_(low, high)
@@ -83,7 +83,10 @@ def splice(views: Views, chosen: Tensor) -> Views:
 
 def _cut(batch: Batch, transform: Tensor, side: int) -> Views:
     def sample(x: Tensor, points: int, mode: str) -> Tensor:
-        grid = F.affine_grid(transform, [len(x), 1, points, points], align_corners=False)
+        # `affine_grid`, as a sum of rows and columns, which is several times faster on a CPU.
+        places = (torch.arange(0.5, points, device=x.device) * (2 / points) - 1)[:, None]
+        across, down, centre = transform[:, None].unbind(3)
+        grid = (across * places)[:, None] + (down * places + centre)[:, :, None]
         return F.grid_sample(x, grid, mode, padding_mode="reflection", align_corners=False)
 
     frames = whole(batch)
