@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from mdem_train.training.cpu import speed_up_depthwise
+from mdem_train.training.cpu import speed_up
 
 
 @pytest.mark.parametrize(("kernel", "stride", "dilation"), [(3, 2, 1), (5, 1, 1), (5, 2, 1), (3, 1, 2), (9, 1, 4)])
@@ -15,7 +15,7 @@ from mdem_train.training.cpu import speed_up_depthwise
 def test_outputs_and_gradients_are_pytorchs(kernel, stride, dilation, shape, bias):
     torch.manual_seed(0)
     theirs = nn.Conv2d(8, 8, kernel, stride, dilation * (kernel // 2), dilation, groups=8, bias=bias)
-    speed_up_depthwise(ours := copy.deepcopy(theirs))
+    speed_up(ours := copy.deepcopy(theirs))
     x = torch.randn(3, 8, *shape).contiguous(memory_format=torch.channels_last).requires_grad_()
 
     def results(conv):
@@ -29,7 +29,7 @@ def test_outputs_and_gradients_are_pytorchs(kernel, stride, dilation, shape, bia
 def test_bfloat16_gives_nearly_the_same_gradient():
     torch.manual_seed(0)
     theirs = nn.Conv2d(16, 16, 5, 2, 2, groups=16)
-    speed_up_depthwise(ours := copy.deepcopy(theirs))
+    speed_up(ours := copy.deepcopy(theirs))
     x = torch.randn(8, 16, 24, 24)
     with torch.autocast("cpu"):
         y = ours(x)

@@ -69,12 +69,18 @@ def test_an_unknown_type_is_not_trained(frame):
     assert (network.head.fc.bias.grad != 0).tolist() == [True, True, False]
 
 
-def test_a_teacher_speaks_for_unknown_types_and_is_not_trained(frame):
-    network, teacher = MDEM(CELLS, 3), MDEM(CELLS, 3).eval()
-    objective = BoxObjective(network, LITE, teacher)
-    objective(batch_of(frame, 4), 64).backward()
+def test_a_teacher_speaks_for_unknown_types(frame):
+    network = MDEM(CELLS, 3)
+    batch = batch_of(frame, 4)._replace(lesson=torch.randn(4, 5, 8, 8))
+    BoxObjective(network, LITE, lesson_channels=5)(batch, 64).backward()
     assert network.head.fc.bias.grad.all()
-    assert not set(teacher.parameters()) & set(objective.parameters())
+
+
+def test_a_lesson_follows_the_pixels_through_every_view(frame):
+    batch = batch_of(frame, 64)
+    batch = batch._replace(lesson=whole(batch).cells(8)[:, :1])
+    views = splice(random_views(batch, 96, 128), torch.arange(64) % 2 == 0)
+    assert torch.corrcoef(torch.stack([views.lesson.flatten(), views.cells(6)[:, 0].flatten()]))[0, 1] > 0.93
 
 
 def test_mixed_targets_are_the_shares_of_the_images():

@@ -1,5 +1,6 @@
 """`mdem train` from end to end: train, export, serve and ask."""
 
+import copy
 import io
 import os
 import subprocess
@@ -13,10 +14,14 @@ from typer.testing import CliRunner
 from mdem import Inspector
 from mdem.cli import build_app
 from mdem.errors import DataError, MdemError
+from mdem.metadata import DAMAGE
 from mdem_train.checkpoint import load_checkpoint, save_checkpoint
 from mdem_train.data import load_corpus
 from mdem_train.job import Job
+from mdem_train.network import MDEM, PRESETS
+from mdem_train.predictor import Predictor
 from mdem_train.training import loop
+from mdem_train.training.lessons import write_lessons
 from mdem_train.training.recipe import LITE, PAPER
 from mdem_train.training.run import train
 from mdem_train.training.start import fresh, from_checkpoint
@@ -60,6 +65,18 @@ def untrained(corpus, tmp_path_factory):
 def trained(corpus, tmp_path_factory):
     recipe = replace(SHORT, epochs=25, lr=1e-2, distortion=0.2)
     return train(fresh(CELLS, corpus, "tiny", 0), corpus, recipe, tmp_path_factory.mktemp("run"), device="cpu")
+
+
+def test_a_pupil_learns_from_its_teacher_a_type_that_its_own_labels_lack(corpus, trained, tmp_path):
+    write_lessons(trained, corpus.train, lessons := tmp_path / "lessons.npy", "cpu")
+    untyped = [
+        replace(frame, known=frozenset(), boxes=tuple(box._replace(type=DAMAGE) for box in frame.boxes))
+        for frame in corpus.train
+    ]
+    recipe = replace(SHORT, epochs=25, lr=1e-2, distortion=0.2, validations=1)
+    start = fresh(CELLS, corpus, "pupil", 1)
+    pupil = train(start, replace(corpus, train=untyped), recipe, tmp_path, lessons=lessons, device="cpu")
+    assert load_checkpoint(pupil).metadata.provenance["validation_auc"] > 0.95
 
 
 def test_a_model_trained_on_boxes_is_exported_and_served(trained, tmp_path):
@@ -175,3 +192,13 @@ def test_without_the_extra_training_says_how_to_install_it(boxes, tmp_path):
     )
     assert done.returncode == 1
     assert 'pip install ".[train]"' in done.stderr
+
+
+def test_the_first_layers_of_a_pretrained_stem_are_kept(corpus, tmp_path):
+    metadata = fresh(CELLS, corpus, "t", 0).metadata
+    start = Predictor(MDEM(replace(PRESETS["lite"], size=64), 1 + len(corpus.types)), metadata)
+    before = copy.deepcopy(start.network.stem.network.state_dict())
+    best = train(start, corpus, replace(LITE, epochs=1, validations=1), tmp_path, device="cpu")
+    after = load_checkpoint(best).network.stem.network.state_dict()
+    changed = {name[: len("blocks.0")] for name in before if not before[name].equal(after[name])}
+    assert changed == {"blocks.2", "blocks.3", "blocks.4"}

@@ -1,4 +1,4 @@
-"""A longer recipe, for a GPU: fine-tune DINOv2, then distil it into `lite`."""
+"""The shipped model's recipe: train `lite`, fine-tune DINOv2, and go on training `lite` with DINOv2 as its teacher."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,43 +6,50 @@ from pathlib import Path
 import typer
 
 from mdem_train.checkpoint import load_checkpoint
-from mdem_train.data import load_corpus, print_summary
+from mdem_train.data import Corpus, load_corpus, print_summary
 from mdem_train.export import export
 from mdem_train.network import PRESETS, Stage
+from mdem_train.training.lessons import write_lessons
 from mdem_train.training.recipe import LITE
 from mdem_train.training.run import MODEL, train
-from mdem_train.training.start import fresh
+from mdem_train.training.start import fresh, from_checkpoint
 
 # DINOv2 with `lite`'s head, and none of MDEM's blocks.
 TEACHER = replace(
-    PRESETS["lite"],
-    stem="vit_base_patch14_reg4_dinov2.lvd142m",
-    stem_without=(),
-    stages=(Stage(256),),
-    dde=False,
-    head_width=192,
+    PRESETS["lite"], stem="vit_small_patch14_reg4_dinov2.lvd142m", stem_without=(), stages=(Stage(256),), dde=False
 )
 TEACHING = replace(
     LITE,
-    epochs=24,
-    batch=32,
-    crop=0.65,
+    epochs=8,
+    batch=16,
+    views=1,
+    crop_until=0.98,
     optimiser="adamw",
     lr=1e-3,
-    stem_lr=0.12,
+    stem_lr=0.09,
     layer_decay=0.8,
+    distortion=0.5,
     validations=1,
 )
-DISTILLING = replace(LITE, epochs=120, batch=48, crop=0.65, stem_lr=0.5, freeze_stride=0, validations=4)
+DISTILLING = replace(LITE, epochs=40, lr=2e-3, seed=1, validations=1)
 
 
 def main(data: list[Path], out: Path = Path("runs/distil")) -> None:
     """Train on the box-labelled DATA, and write OUT/model.onnx. The same command carries on after a kill."""
     corpus = load_corpus(data)
     print_summary(corpus)
-    teacher = train(fresh(TEACHER, corpus, "teacher", TEACHING.seed), corpus, TEACHING, out / "teacher")
-    student = fresh(PRESETS["lite"], corpus, "mdem-lite", DISTILLING.seed)
-    export(load_checkpoint(train(student, corpus, DISTILLING, out, teacher=teacher)), out / MODEL)
+    pupil = train(fresh(PRESETS["lite"], corpus, "mdem-lite", LITE.seed), corpus, LITE, out / "pupil")
+    teacher = train_teacher(corpus, out / "teacher")
+    if not (lessons := out / "teacher" / "lessons.npy").exists():
+        write_lessons(teacher, corpus.train, lessons)
+    best = train(from_checkpoint(pupil, corpus, "mdem-lite"), corpus, DISTILLING, out, lessons=lessons)
+    export(load_checkpoint(best), out / MODEL)
+
+
+def train_teacher(corpus: Corpus, out: Path) -> Path:
+    # Its validation is slow, and chooses nothing: the pupil learns from its last weights, uncalibrated.
+    corpus = replace(corpus, val=corpus.val[::12])
+    return train(fresh(TEACHER, corpus, "teacher", TEACHING.seed), corpus, TEACHING, out)
 
 
 if __name__ == "__main__":

@@ -8,15 +8,20 @@ from functools import partial
 from typing import Any
 
 import torch
+from timm.layers import Attention
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
 
 
 def has_bfloat16() -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def speed_up_depthwise(network: nn.Module) -> None:
+def speed_up(network: nn.Module) -> None:
+    for attention in network.modules():
+        if isinstance(attention, Attention):
+            attention.fused_attn = False  # type: ignore[misc]  # Plain matrix products are a quarter faster.
     for conv in network.modules():
         if isinstance(conv, nn.Conv2d) and conv.groups == conv.in_channels == conv.out_channels > 1:
             (kernel, _), (stride, _), (dilation, _) = conv.kernel_size, conv.stride, conv.dilation
@@ -39,7 +44,7 @@ class Depthwise(torch.autograd.Function):
         return _convolve(x, weight, stride, dilation)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
         (x, weight), (stride, dilation) = ctx.saved_tensors, ctx.steps
         spread = gradient
         if stride > 1:
@@ -61,7 +66,7 @@ def _weight_gradient(x: Tensor, weight: Tensor, gradient: Tensor, stride: int, d
     batch, width, kernel = *x.shape[:2], weight.shape[2]
     margin = dilation * (kernel // 2)
     if margin == 1:
-        return nn.grad.conv2d_weight(x, weight.shape, gradient, stride, margin, groups=width)
+        return conv2d_weight(x, weight.shape, gradient, stride, margin, groups=width)
     # Each image's channels become channels of one image, and the output's gradient is their kernel.
     joined = F.pad(x, (margin,) * 4).permute(2, 3, 0, 1).flatten(2)[None].permute(0, 3, 1, 2)
     each = F.conv2d(joined, gradient.flatten(0, 1)[:, None], stride=dilation, dilation=stride, groups=batch * width)

@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 import torch
 from accelerate import Accelerator
 from accelerate.utils import broadcast
@@ -19,11 +20,10 @@ from torch.utils.data import DataLoader
 from mdem.errors import DataError
 from mdem_train.checkpoint import save_checkpoint
 from mdem_train.data.frames import Corpus
-from mdem_train.network import MDEM
 from mdem_train.network.stems import TimmStem
 from mdem_train.predictor import Predictor
 from mdem_train.training.calibration import calibrate
-from mdem_train.training.cpu import speed_up_depthwise
+from mdem_train.training.cpu import speed_up
 from mdem_train.training.objectives import BoxObjective, ClassObjective
 from mdem_train.training.optimiser import make_optimisers, set_rate
 from mdem_train.training.recipe import Recipe
@@ -34,7 +34,6 @@ from mdem_train.training.validation import score
 
 CHECKPOINT, STATE = "model.safetensors", "state.safetensors"
 SAVE_EVERY = 60  # Seconds.
-FULL_SIZE_FROM = 0.85  # Training ends at the size that is served, since DDE's statistics span the whole view.
 AVERAGED_SHARE = 0.05  # The weights that are kept are an average over about this share of the steps so far.
 REPORT = (
     "Epoch {epochs:g}: loss {loss}, validation AUC {validation_auc}, {images_a_second:g} images/s, "
@@ -52,24 +51,24 @@ class Trainer:
         start: Predictor,
         corpus: Corpus,
         recipe: Recipe,
-        teacher: MDEM | None,
+        lessons: Path | None,
         out: Path,
         fingerprint: str,
         accelerator: Accelerator,
         workers: int,
     ) -> None:
         self.metadata, self.corpus, self.recipe, self.out = start.metadata, corpus, recipe, out
-        self.accelerator, self.workers = accelerator, workers
+        self.lessons, self.accelerator, self.workers = lessons, accelerator, workers
         self.batch = min(recipe.batch, max(len(corpus.train), 2))
         self.views_a_step = self.batch * recipe.views * accelerator.num_processes
 
         self.network = self._place(start.network)
         self.average = copy.deepcopy(self.network).eval()
         if accelerator.device.type == "cpu":
-            speed_up_depthwise(self.network)
+            speed_up(self.network)
         precision = torch.bfloat16 if accelerator.mixed_precision == "bf16" else torch.float32
         objective = self._place(
-            BoxObjective(self.network, recipe, teacher and self._place(teacher).to(precision).eval())
+            BoxObjective(self.network, recipe, np.load(lessons, mmap_mode="r").shape[1] if lessons else 0)
             if corpus.task == "boxes"
             else ClassObjective(self.network, recipe)
         ).train()
@@ -126,7 +125,7 @@ class Trainer:
         # Seeded by the step, so that a resumed run equals an unbroken one.
         torch.manual_seed(hash((self.recipe.seed, self.position.step, self.accelerator.process_index)))
         set_rate(self.optimisers, self.recipe.lr, progress)
-        share = self.recipe.crop if progress < FULL_SIZE_FROM else 1
+        share = self.recipe.crop if progress < self.recipe.crop_until else 1
         loss = self.learn(batch, max(round(self.metadata.size * share / 32), 2) * 32)
         self.position.step += 1
         torch._foreach_lerp_(self.averaged, self.latest, 1 / (1 + AVERAGED_SHARE * self.position.step))
@@ -155,7 +154,8 @@ class Trainer:
         first = self.position.step * self.batch * self.accelerator.num_processes + self.accelerator.process_index
         stream = draw(self.corpus.train, self.recipe.rebalance, self.recipe.seed)
         keys = itertools.islice(stream, first, None, self.accelerator.num_processes)
-        samples = Samples(self.corpus.train, self.metadata, 0.25 * self.recipe.distortion, self.recipe.detail)
+        recompress = 0.25 * self.recipe.distortion
+        samples = Samples(self.corpus.train, self.metadata, recompress, self.recipe.detail, self.lessons)
         return self._loader(samples, keys, self.batch)
 
     def _loader(self, samples: Samples, keys: Iterator[tuple[int, int]], batch: int) -> Iterable[Batch]:

@@ -1,7 +1,5 @@
 """From a batch to its loss: one objective for class folders and one for boxes."""
 
-from functools import partial
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -52,13 +50,12 @@ def class_targets(labels: Tensor) -> Tensor:
 class BoxObjective(nn.Module):
     """Binary cross-entropy on the cells and on the view, where the labels know. A teacher speaks everywhere."""
 
-    def __init__(self, network: MDEM, recipe: Recipe, teacher: MDEM | None = None) -> None:
+    def __init__(self, network: MDEM, recipe: Recipe, lesson_channels: int = 0) -> None:
         super().__init__()
         self.network, self.recipe = network, recipe
-        # Held in a function, not as a module, so that it is neither trained nor saved.
-        self.ask_teacher = teacher and partial(_look, teacher)
-        if teacher:
-            self.projection = nn.Conv2d(network.config.head_width, teacher.config.head_width, 1)
+        self.outputs = len(network.head.fc.weight)
+        if lesson_channels:
+            self.projection = nn.Conv2d(network.config.head_width, lesson_channels - self.outputs, 1)
 
     def forward(self, batch: Batch, side: int) -> Tensor:
         with torch.autocast(batch.pixels.device.type, enabled=False), torch.no_grad():
@@ -67,28 +64,25 @@ class BoxObjective(nn.Module):
                 random_views(batch, side, self.network.config.size), chosen & batch.located & batch.located.roll(1)
             )
             pixels = distort(views.pixels, self.recipe.distortion)
-            # The teacher sees the view before it is distorted, so the student learns to see through that.
-            lesson = self.ask_teacher(views.pixels) if self.ask_teacher else None
 
-        features, cells = _look(self.network, pixels)
+        features, cells = look(self.network, pixels)
         loss = CELL_WEIGHT * _known_loss(cells, views.cells(cells.shape[2]))
         loss = loss + _known_loss(pool_cells(cells), views.labels())
-        if not lesson:
+        if not views.lesson.numel():
             return loss
 
-        their_features, taught = lesson
-        # Nothing held the teacher back where a type was unknown, but a type is never likelier than damage.
-        taught = taught.minimum(taught[:, :1])
+        # The teacher saw the whole frame, undistorted, so the pupil learns to see through the distortions.
+        taught, their_features = F.interpolate(views.lesson, cells.shape[2:]).tensor_split([self.outputs], dim=1)
         loss = loss / 2 + CELL_WEIGHT * _soft_loss(cells, taught) + _soft_loss(pool_cells(cells), pool_cells(taught))
-        standard = F.batch_norm(their_features.float(), None, None, training=True)
+        standard = F.batch_norm(their_features, None, None, training=True)
         return loss + F.mse_loss(self.projection(features).float(), standard)
 
 
-def _look(network: MDEM, pixels: Tensor) -> tuple[Tensor, Tensor]:
+def look(network: MDEM, pixels: Tensor) -> tuple[Tensor, Tensor]:
     """The features that enter the head, and the cells' logits."""
     head = network.head
     assert isinstance(head, CellHead)
-    features = head.gather(network.forward_stages(_channels_last(pixels.to(head.fc.weight.dtype))))
+    features = head.gather(network.forward_stages(_channels_last(pixels)))
     return features, head.fc(head.mix(features)).float()
 
 

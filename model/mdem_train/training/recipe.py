@@ -17,7 +17,8 @@ class Recipe:
     freeze_stride: int = 0  # Keep a pretrained stem down to this stride. Its large maps are slow, and change little.
     freeze_norms: bool = False  # Keep batch normalisation's statistics, which a small data set would spoil.
     rebalance: bool = True  # Draw frames with scarce types more often.
-    crop: float = 1.0  # Boxes: until the last stretch, views have this share of the input's side, which is cheaper.
+    crop: float = 1.0  # Boxes: at first, views have this share of the input's side, which is cheaper.
+    crop_until: float = 0.85  # A run ends at the size that is served, since DDE's statistics span the whole view.
     detail: float = 1.0  # Frames are loaded this much larger than the input, so that close-ups stay sharp.
     views: int = 1  # Of each frame that is loaded. More than one spares the loader.
     mix: float = 0.2  # The share of views that mix two frames.

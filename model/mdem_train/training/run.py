@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from accelerate import Accelerator
 from rich.progress import Progress
@@ -11,7 +12,6 @@ from rich.progress import Progress
 from mdem.errors import DataError, ModelError
 from mdem.parallel import available_cores
 from mdem.settings import Device
-from mdem_train.checkpoint import load_checkpoint
 from mdem_train.data import Corpus
 from mdem_train.predictor import Predictor
 from mdem_train.training.cpu import has_bfloat16
@@ -27,11 +27,14 @@ def train(
     recipe: Recipe,
     out: Path,
     *,
-    teacher: Path | None = None,
+    lessons: Path | None = None,
     device: Device = "auto",
     workers: int | None = None,
 ) -> Path:
-    """Train, or carry on with the same run after a kill. Returns the best checkpoint."""
+    """Train, or carry on with the same run after a kill. Returns the best checkpoint.
+
+    `lessons` is a file from `write_lessons`, for the training frames of a corpus with boxes.
+    """
     if not (out / STATE).exists() and ((out / CHECKPOINT).exists() or (out / MODEL).exists()):
         raise DataError(
             "other_run", f"{out} already holds a model, which training would replace. Choose another --out."
@@ -44,9 +47,8 @@ def train(
         # On a CPU, the network needs the cores more than the loader does.
         on_gpu = accelerator.device.type == "cuda"
         workers = min(available_cores() // accelerator.num_processes, 12) if on_gpu else 0
-    fingerprint = _fingerprint(start, corpus, recipe, teacher, accelerator.num_processes)
-    network = load_checkpoint(teacher).network if teacher else None
-    trainer = Trainer(start, corpus, recipe, network, out, fingerprint, accelerator, workers)
+    fingerprint = _fingerprint(start, corpus, recipe, lessons, accelerator.num_processes)
+    trainer = Trainer(start, corpus, recipe, lessons, out, fingerprint, accelerator, workers)
     accelerator.wait_for_everyone()  # All have looked at the folder before any writes to it.
     with Progress(disable=not accelerator.is_main_process, refresh_per_second=1) as bar:
         trainer.run(bar)
@@ -64,7 +66,7 @@ def make_accelerator(device: Device) -> Accelerator:
     return Accelerator(mixed_precision="bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "no")
 
 
-def _fingerprint(start: Predictor, corpus: Corpus, recipe: Recipe, teacher: Path | None, processes: int) -> str:
+def _fingerprint(start: Predictor, corpus: Corpus, recipe: Recipe, lessons: Path | None, processes: int) -> str:
     """Changes with anything that would make a resumed run differ from an unbroken one."""
     digest = hashlib.sha256(repr((start.metadata, start.network.config, recipe, processes)).encode())
     for frame in (*corpus.train, *corpus.val):
@@ -72,6 +74,6 @@ def _fingerprint(start: Predictor, corpus: Corpus, recipe: Recipe, teacher: Path
         digest.update(repr((frame.path.name, frame.path.stat().st_size, labels)).encode())
     for tensor in start.state_dict().values():
         digest.update(tensor.numpy().tobytes())
-    if teacher:
-        digest.update(teacher.read_bytes())
+    if lessons:
+        digest.update(np.load(lessons, mmap_mode="r"))
     return digest.hexdigest()

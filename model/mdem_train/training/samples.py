@@ -6,6 +6,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,7 @@ class Batch(NamedTuple):
     marks: Tensor  # int8 [batch, outputs, size / MAP_STRIDE, size / MAP_STRIDE]
     focus: Tensor  # [batch, 2]: a place to look at, as x and y from -1 to 1. NaN without boxes.
     located: Tensor  # bool [batch]: whether the labels say where the damage is.
+    lesson: Tensor  # float16 [batch, channels, rows, rows], from `write_lessons`. Without a teacher, no channels.
 
     def to(self, device: torch.device) -> "Batch":
         return Batch(*(tensor.to(device, non_blocking=True) for tensor in self))
@@ -48,10 +50,15 @@ class Samples(Dataset[Batch]):
     """Indexed by a frame's number and a seed, so that a sample does not depend on which worker makes it."""
 
     def __init__(
-        self, frames: Sequence[Frame], metadata: Metadata, recompress: float = 0.0, detail: float = 1.0
+        self,
+        frames: Sequence[Frame],
+        metadata: Metadata,
+        recompress: float = 0.0,
+        detail: float = 1.0,
+        lessons: Path | None = None,
     ) -> None:
         self.frames, self.size, self.recompress = frames, round(metadata.size * detail), recompress
-        self.outputs = (DAMAGE, *metadata.types)
+        self.outputs, self.lessons = (DAMAGE, *metadata.types), lessons
         self.boxes: dict[str, list[Box]] = defaultdict(list)
         for frame in frames:
             self.boxes[frame.source] += frame.boxes or ()
@@ -68,6 +75,7 @@ class Samples(Dataset[Batch]):
             torch.from_numpy(self._marks(frame)),
             torch.tensor(self._focus(frame, random)),
             torch.tensor(frame.boxes is not None),
+            torch.tensor(np.load(self.lessons, mmap_mode="r")[key[0]]) if self.lessons else torch.empty(0, 1, 1).half(),
         )
 
     def _focus(self, frame: Frame, random: np.random.Generator) -> list[float]:

@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from mdem_train.network.stems import STRIDE
 from mdem_train.training.samples import MAP_STRIDE, Batch, Mark
 
 
 class Views(NamedTuple):
     pixels: Tensor  # 0 to 255, [batch, 3, side, side]
     marks: Tensor  # [batch, outputs, side / MAP_STRIDE, side / MAP_STRIDE]
+    lesson: Tensor  # [batch, channels, side / STRIDE, side / STRIDE]
 
     def labels(self) -> Tensor:
         """[batch, outputs]: 1 if plainly in view, 0 if surely not, and NaN if unknown or only the box's edge shows."""
@@ -27,7 +29,7 @@ class Views(NamedTuple):
 
 
 def whole(batch: Batch) -> Views:
-    return Views(batch.pixels.permute(0, 3, 1, 2).float(), batch.marks.float())
+    return Views(batch.pixels.permute(0, 3, 1, 2).float(), batch.marks.float(), batch.lesson.float())
 
 
 def quarter(batch: Batch, corner: int) -> Views:
@@ -74,10 +76,9 @@ def splice(views: Views, chosen: Tensor) -> Views:
     device = views.marks.device
     seam = torch.empty(count, 1, device=device).uniform_(0.25, 0.75) * columns
     side = (torch.arange(columns, device=device) < seam) ^ (torch.rand(count, 1, device=device) < 0.5)
-    swap = (side & chosen[:, None])[:, None, None]
+    swap = (side & chosen[:, None])[:, None, None].float()
     return Views(
-        torch.where(swap.repeat_interleave(MAP_STRIDE, dim=3), views.pixels.roll(1, 0), views.pixels),
-        torch.where(swap, views.marks.roll(1, 0), views.marks),
+        *(x.roll(1, 0).where(F.interpolate(swap, (1, x.shape[3]), mode="nearest-exact") > 0, x) for x in views)
     )
 
 
@@ -91,4 +92,8 @@ def _cut(batch: Batch, transform: Tensor, side: int) -> Views:
 
     frames = whole(batch)
     with torch.autocast(transform.device.type, enabled=False):  # Half precision would round the grid by a pixel.
-        return Views(sample(frames.pixels, side, "bilinear"), sample(frames.marks, side // MAP_STRIDE, "nearest"))
+        return Views(
+            sample(frames.pixels, side, "bilinear"),
+            sample(frames.marks, side // MAP_STRIDE, "nearest"),
+            sample(frames.lesson, side // STRIDE, "bilinear"),
+        )
