@@ -38,9 +38,8 @@ class CpuEngine:
     """Runs each image on its caller's thread. On a CPU, that beats both batching and splitting an image over cores."""
 
     def __init__(self, content: bytes, threads: int) -> None:
-        options = fixed_batch_options(1)
-        options.enable_mem_pattern = False  # It holds a second set of buffers, and is no faster.
-        self.session = ort.InferenceSession(content, options, ["CPUExecutionProvider"])
+        # Keep the memory pattern on. Without it, threads trade single buffers between their cores, a quarter slower.
+        self.session = ort.InferenceSession(content, fixed_batch_options(1), ["CPUExecutionProvider"])
         self.concurrency = threads
         self.healthy = True
         self._cores = threading.Semaphore(threads)
