@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import torch
 import typer
@@ -22,38 +23,64 @@ from mdem_train.training.samples import Samples
 from mdem_train.training.start import fresh
 from mdem_train.training.validation import score
 
-SMALL = replace(PRESETS["paper"], stages=tuple(Stage(width, mdff=1) for width in (24, 48, 96, 144)))
-# The paper's rate suits a pretrained start, and these runs have none. The last weights are kept, not the best.
-RECIPE = replace(PAPER, batch=16, views=2, optimiser="muon", lr=3e-3, weight_decay=0.05, validations=1)
+NETWORKS = {
+    "lite": replace(PRESETS["lite"], head="pooled"),
+    # From random weights, it needs far more epochs than a CPU can give it.
+    "small-paper": replace(PRESETS["paper"], stages=tuple(Stage(width, mdff=1) for width in (24, 48, 96, 144))),
+}
+# The paper's rate is too low for new blocks in a short run. The last weights are kept, not the best.
+RECIPE = replace(
+    PAPER, batch=16, views=2, optimiser="muon", lr=3e-3, weight_decay=0.05, stem_lr=0.3, freeze_stride=4, validations=1
+)
+
+
+class Variant(NamedTuple):
+    mdff: bool
+    dde: bool
+    mix: float = 1.0  # Without mixed images, the loss is plain cross-entropy.
+
+
 VARIANTS = {
-    "baseline": (replace(SMALL, mdff=False, dde=False), RECIPE),
-    "mdff": (replace(SMALL, dde=False), RECIPE),
-    "dde": (replace(SMALL, mdff=False), RECIPE),
-    "both": (SMALL, RECIPE),
-    "both-plain-loss": (SMALL, replace(RECIPE, mix=0.0)),
+    "baseline": Variant(mdff=False, dde=False),
+    "mdff": Variant(mdff=True, dde=False),
+    "dde": Variant(mdff=False, dde=True),
+    "both": Variant(mdff=True, dde=True),
+    "both-plain-loss": Variant(mdff=True, dde=True, mix=0.0),
 }
 SCORES = "scores.json"
 
 
 def main(
-    tiles: Path, out: Path = Path("runs/ablation"), size: int = 192, epochs: int = 20, seeds: int = 3, jobs: int = 1
+    tiles: Path,
+    out: Path = Path("runs/ablation"),
+    network: Literal["lite", "small-paper"] = "lite",
+    size: int = 128,
+    epochs: int = 5,
+    seeds: int = 3,
+    jobs: int = 1,
 ) -> None:
     """Train each variant on the class folders TILES, JOBS at a time, and print the means and deviations."""
     corpus = load_corpus([tiles])
-    configs = {name: replace(config, size=size) for name, (config, _) in VARIANTS.items()}
+    configs = {
+        name: replace(NETWORKS[network], size=size, mdff=one.mdff, dde=one.dde) for name, one in VARIANTS.items()
+    }
     threads = max(available_cores() // jobs, 1)
     with ProcessPoolExecutor(jobs, initializer=torch.set_num_threads, initargs=(threads,)) as pool:
         runs = {
             (name, seed): pool.submit(
-                run, configs[name], replace(recipe, epochs=epochs, seed=seed), corpus, out / f"{name}-{seed}"
+                run,
+                configs[name],
+                replace(RECIPE, mix=one.mix, epochs=epochs, seed=seed),
+                corpus,
+                out / f"{name}-{seed}",
             )
             for seed in range(seeds)
-            for name, (_, recipe) in VARIANTS.items()
+            for name, one in VARIANTS.items()
         }
     results = {name: [runs[name, seed].result() for seed in range(seeds)] for name in VARIANTS}
     print_tables(results)
     for name, config in configs.items():
-        print(f"{name}: {gigaflops(config):.2f} GFLOPs")
+        print(f"{name}: {gigaflops(config):.3f} GFLOPs")
 
 
 def run(config: Config, recipe: Recipe, corpus: Corpus, out: Path) -> Scores:

@@ -31,7 +31,7 @@ TEACHING = replace(
     distortion=0.5,
     validations=1,
 )
-DISTILLING = replace(LITE, epochs=40, lr=2e-3, seed=1, validations=1)
+DISTILLING = replace(LITE, epochs=24, lr=2e-3, mix=0.4, seed=1, validations=1)
 
 
 def main(data: list[Path], out: Path = Path("runs/distil")) -> None:

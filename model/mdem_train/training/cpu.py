@@ -19,6 +19,7 @@ def has_bfloat16() -> bool:
 
 
 def speed_up(network: nn.Module) -> None:
+    """Change how the layers are computed, and not their results."""
     for attention in network.modules():
         if isinstance(attention, Attention):
             attention.fused_attn = False  # type: ignore[misc]  # Plain matrix products are a quarter faster.

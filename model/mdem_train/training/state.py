@@ -41,10 +41,12 @@ def load_state(path: Path, fingerprint: str, modules: nn.Module, optimisers: lis
     tensors, entries = read_tensors(path)
     fields = json.loads(entries.get(KEY, "{}"))
     if (fields.get("format_version"), fields.get("fingerprint")) != (FORMAT_VERSION, fingerprint):
+        checkpoint = path.with_name("model.safetensors")
         raise DataError(
             "other_run",
-            f"{path.parent} holds a run with other data or settings, and nothing in it was changed. Choose another "
-            f"--out. To go on from its weights, add --init {path.with_name('model.safetensors')}.",
+            f"{path.parent} holds a run with other data or settings, or of another release, and nothing in it was "
+            "changed. Choose another --out."
+            + (f" To go on from its weights, add --init {checkpoint}." if checkpoint.exists() else ""),
         )
     parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
     for key, tensor in tensors.items():
