@@ -28,7 +28,7 @@ from mdem_train.training.start import fresh, from_checkpoint
 from tests.service.harness import serving
 from tests.training.tiny import CELLS, POOLED, photo, write_classes, write_coco
 
-SHORT = replace(LITE, epochs=2, batch=8, validations=2)
+SHORT = replace(LITE, epochs=2, batch=8, views=1, validations=2)
 
 
 def mdem(*arguments):
