@@ -1,4 +1,4 @@
-"""The shipped model's recipe: train `lite`, fine-tune DINOv2, and go on training `lite` with DINOv2 as its teacher."""
+"""A longer recipe: train `lite`, fine-tune DINOv2, and go on training `lite` with DINOv2 as its teacher."""
 
 from dataclasses import replace
 from pathlib import Path
