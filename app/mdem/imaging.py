@@ -138,8 +138,11 @@ class Photo:
 
 
 @contextmanager
-def open_photo(source: Source, max_pixels: int = MAX_PIXELS) -> Iterator[Photo]:
+def open_photo(source: Source | Photo, max_pixels: int = MAX_PIXELS) -> Iterator[Photo]:
     """Read the header of a path, bytes or a binary file, or wrap a PIL image or an array. Raises `ImageError`."""
+    if isinstance(source, Photo):
+        yield source
+        return
     with ExitStack() as stack:
         if isinstance(source, Image.Image | np.ndarray):
             file = None

@@ -12,7 +12,7 @@ from PIL import Image
 from mdem import imaging, overlay, quality, views
 from mdem.answers import Classification, Detection, Heatmap, Inspection, ModelInfo
 from mdem.errors import ImageError, OptionError
-from mdem.imaging import Source
+from mdem.imaging import Photo, Source
 from mdem.metadata import SHIPPED_MODEL
 from mdem.parallel import available_cores, ordered_map
 from mdem.runtime import Runtime
@@ -91,7 +91,7 @@ class Inspector:
         grid = self.inspect(image, region=region, tiles=tiles).grid(label)
         return overlay.render(image, grid, max_side, self.max_pixels)
 
-    def inspect(self, image: Source, *, region: RegionLike = None, tiles: int = DEFAULT_TILES) -> Inspection:
+    def inspect(self, image: Source | Photo, *, region: RegionLike = None, tiles: int = DEFAULT_TILES) -> Inspection:
         """The raw probabilities and heatmaps, from which all the answers derive."""
         parts = _plan(region, tiles)
         started = time.perf_counter()
@@ -118,7 +118,12 @@ class Inspector:
         return ordered_map(attempt, images, self.concurrency)
 
     def memory_needed(
-        self, image: Source, *, region: RegionLike = None, tiles: int = DEFAULT_TILES, with_overlay: bool = False
+        self,
+        image: Source | Photo,
+        *,
+        region: RegionLike = None,
+        tiles: int = DEFAULT_TILES,
+        with_overlay: bool = False,
     ) -> int:
         """About how many bytes `inspect` or `overlay` takes at its peak, from the header alone. Raises `ImageError`."""
         parts = _plan(region, tiles)
@@ -139,7 +144,7 @@ class Inspector:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _pixels(self, source: Source, parts: list[Region]) -> list[np.ndarray]:
+    def _pixels(self, source: Source | Photo, parts: list[Region]) -> list[np.ndarray]:
         size = self.metadata.size
         with imaging.open_photo(source, self.max_pixels) as photo:
             quality.require_size(photo.size[0] * parts[0].width, photo.size[1] * parts[0].height)

@@ -14,6 +14,7 @@ from starlette.requests import ClientDisconnect
 from mdem import overlay
 from mdem.answers import Inspection
 from mdem.errors import ImageError
+from mdem.imaging import open_photo
 from mdem.inspector import Inspector
 from mdem.service import metrics
 from mdem.service.capacity import DecodeMemory, Queue, UploadMemory
@@ -21,6 +22,7 @@ from mdem.service.problems import Refusal
 from mdem.service.schemas import Options
 from mdem.service.settings import MEGABYTE, Settings
 from mdem.service.uploads import Upload, read_uploads
+from mdem.settings import Region
 
 WAITING_PER_THREAD = 32  # About a second of work, on any number of cores.
 
@@ -70,8 +72,12 @@ class Pipeline:
 
     def inspect(self, image: bytes, options: Options) -> Inspection:
         """For jobs: `Inspector.inspect`, once there is memory for it."""
-        with self._decode_memory.hold(self.inspector.memory_needed(image, region=options.region, tiles=options.tiles)):
-            inspection = self.inspector.inspect(image, region=options.region, tiles=options.tiles)
+        region, tiles = Region.parse(options.region), options.tiles
+        with (
+            open_photo(image, self.inspector.max_pixels) as photo,
+            self._decode_memory.hold(self.inspector.memory_needed(photo, region=region, tiles=tiles)),
+        ):
+            inspection = self.inspector.inspect(photo, region=region, tiles=tiles)
         metrics.count_inspection(inspection, options.threshold)
         return inspection
 
