@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -18,6 +19,7 @@ from mdem_train.training.muon import Muon
 from mdem_train.training.objectives import BoxObjective, mix
 from mdem_train.training.recipe import LITE
 from mdem_train.training.samples import Samples, draw
+from mdem_train.training.sources import source_priors
 from mdem_train.training.validation import Scored
 from mdem_train.training.views import quarter, random_views, splice, whole
 from tests.training.tiny import CELLS
@@ -96,6 +98,37 @@ def test_scarce_types_are_drawn_more_often(frame):
     counts = [sum(i == 0 for i, _ in itertools.islice(draw(frames, on, 0), 5000)) for on in (False, True)]
     assert counts[0] == 100
     assert counts[1] > 250
+
+
+def test_a_camera_that_sees_little_damage_has_a_low_prior_and_is_drawn_more_often(frame):
+    far = replace(frame, source="far", boxes=(Box("pothole", 0.1, 0.1, 0.15, 0.15),))
+    sound = replace(frame, source="sound", damaged=False, types=frozenset(), boxes=())
+    frames = [frame, far, sound, replace(frame, source="reviewed", boxes=None)] * 10
+    priors = source_priors(frames)
+    assert priors == pytest.approx({"camera": 0.82, "far": -0.82}, abs=0.01)
+    assert source_priors([far, sound]) == {"far": 0}
+    drawn = Counter(frames[i].source for i, _ in itertools.islice(draw(frames, False, 0, priors), 4000))
+    assert drawn["far"] / drawn["camera"] == pytest.approx(math.exp(0.82), rel=0.1)
+
+
+def test_a_sources_prior_is_not_learned(frame):
+    """A network that already says what the prior says has less left to learn."""
+    sound = batch_of(replace(frame, damaged=False, types=frozenset(), boxes=()), 4)
+    network, pulls = MDEM(CELLS, 3), []
+    for prior in (0.0, -1.0):
+        network.zero_grad()
+        BoxObjective(network, LITE)(sound._replace(prior=torch.full((4,), prior)), 64).backward()
+        pulls.append(network.head.fc.bias.grad[0].item())
+    assert pulls[1] / pulls[0] == pytest.approx(math.exp(-1), abs=0.1)
+
+
+def test_a_spliced_view_keeps_each_sides_prior(frame):
+    batch = batch_of(frame, 8)
+    shades = torch.arange(8)
+    batch = batch._replace(prior=shades.float(), pixels=shades.view(8, 1, 1, 1).expand_as(batch.pixels))
+    views = splice(random_views(batch, 96, 128), torch.ones(8, dtype=torch.bool))
+    torch.testing.assert_close(views.prior[:, 0, 0], views.pixels[:, 0, 0, 8::16], atol=1e-3, rtol=0)
+    assert (views.prior.std(3) > 0).all()
 
 
 def test_muon_steps_as_pytorchs_does():

@@ -1,4 +1,4 @@
-"""A longer recipe: train `lite`, fine-tune DINOv2, and go on training `lite` with DINOv2 as its teacher."""
+"""The shipped model's recipe: train `lite`, teach it with a fine-tuned DINOv2, and finish it at the served size."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -14,12 +14,15 @@ from mdem_train.training.recipe import LITE
 from mdem_train.training.run import MODEL, train
 from mdem_train.training.start import fresh, from_checkpoint
 
+NAME = "mdem-lite"
+
+# The first three steps are at a smaller size, which is cheaper.
+PUPIL = replace(PRESETS["lite"], size=384)
+STARTING = replace(LITE, even_sources=False)
 # DINOv2 with `lite`'s head, and none of MDEM's blocks.
-TEACHER = replace(
-    PRESETS["lite"], stem="vit_small_patch14_reg4_dinov2.lvd142m", stem_without=(), stages=(Stage(256),), dde=False
-)
+TEACHER = replace(PUPIL, stem="vit_small_patch14_reg4_dinov2.lvd142m", stem_without=(), stages=(Stage(256),), dde=False)
 TEACHING = replace(
-    LITE,
+    STARTING,
     epochs=8,
     batch=16,
     views=1,
@@ -31,18 +34,34 @@ TEACHING = replace(
     distortion=0.5,
     validations=1,
 )
-DISTILLING = replace(LITE, epochs=24, lr=2e-3, mix=0.4, seed=1, validations=1)
+DISTILLING = replace(STARTING, epochs=24, lr=2e-3, mix=0.4, seed=1, validations=1)
+# By now `lite` misses even on its training frames, so the views become larger and plainer, with more sound road.
+FINISHING = replace(
+    LITE,
+    epochs=42,
+    batch=16,
+    lr=1.2e-3,
+    near_damage=0.6,
+    crop=0.64,
+    crop_until=0.7,
+    detail=1.0,
+    mix=0.15,
+    distortion=0.5,
+    validations=1,
+    seed=2,
+)
 
 
 def main(data: list[Path], out: Path = Path("runs/distil")) -> None:
     """Train on the box-labelled DATA, and write OUT/model.onnx. The same command carries on after a kill."""
     corpus = load_corpus(data)
     print_summary(corpus)
-    pupil = train(fresh(PRESETS["lite"], corpus, "mdem-lite", LITE.seed), corpus, LITE, out / "pupil")
+    pupil = train(fresh(PUPIL, corpus, NAME, STARTING.seed), corpus, STARTING, out / "pupil")
     teacher = train_teacher(corpus, out / "teacher")
     if not (lessons := out / "teacher" / "lessons.npy").exists():
         write_lessons(teacher, corpus.train, lessons)
-    best = train(from_checkpoint(pupil, corpus, "mdem-lite"), corpus, DISTILLING, out, lessons=lessons)
+    taught = train(from_checkpoint(pupil, corpus, NAME), corpus, DISTILLING, out / "taught", lessons=lessons)
+    best = train(from_checkpoint(taught, corpus, NAME, PRESETS["lite"].size), corpus, FINISHING, out)
     export(load_checkpoint(best), out / MODEL)
 
 

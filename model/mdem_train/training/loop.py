@@ -29,6 +29,7 @@ from mdem_train.training.optimiser import make_optimisers, set_rate
 from mdem_train.training.recipe import Recipe
 from mdem_train.training.replay import Replay
 from mdem_train.training.samples import Batch, Samples, draw
+from mdem_train.training.sources import source_priors
 from mdem_train.training.state import Position, load_state, save_state
 from mdem_train.training.validation import score
 
@@ -152,10 +153,11 @@ class Trainer:
 
     def _batches(self) -> Iterable[Batch]:
         first = self.position.step * self.batch * self.accelerator.num_processes + self.accelerator.process_index
-        stream = draw(self.corpus.train, self.recipe.rebalance, self.recipe.seed)
+        priors = source_priors(self.corpus.train) if self.recipe.even_sources else {}
+        stream = draw(self.corpus.train, self.recipe.rebalance, self.recipe.seed, priors)
         keys = itertools.islice(stream, first, None, self.accelerator.num_processes)
         recompress = 0.25 * self.recipe.distortion
-        samples = Samples(self.corpus.train, self.metadata, recompress, self.recipe.detail, self.lessons)
+        samples = Samples(self.corpus.train, self.metadata, recompress, self.recipe.detail, self.lessons, priors)
         return self._loader(samples, keys, self.batch)
 
     def _loader(self, samples: Samples, keys: Iterator[tuple[int, int]], batch: int) -> Iterable[Batch]:

@@ -60,12 +60,13 @@ class BoxObjective(nn.Module):
     def forward(self, batch: Batch, side: int) -> Tensor:
         with torch.autocast(batch.pixels.device.type, enabled=False), torch.no_grad():
             chosen = torch.rand_like(batch.focus[:, 0]) < self.recipe.mix
-            views = splice(
-                random_views(batch, side, self.network.config.size), chosen & batch.located & batch.located.roll(1)
-            )
+            views = random_views(batch, side, self.network.config.size, self.recipe.near_damage)
+            views = splice(views, chosen & batch.located & batch.located.roll(1))
             pixels = distort(views.pixels, self.recipe.distortion)
 
         features, cells = look(self.network, pixels)
+        # Logit adjustment (Menon et al., 2021): with the prior given, the network learns the evidence alone.
+        cells = cells + F.interpolate(views.prior, (1, cells.shape[3]))
         loss = CELL_WEIGHT * _known_loss(cells, views.cells(cells.shape[2]))
         loss = loss + _known_loss(pool_cells(cells), views.labels())
         if not views.lesson.numel():

@@ -17,6 +17,8 @@ class Recipe:
     freeze_stride: int = 0  # Keep a pretrained stem down to this stride. Its large maps are slow, and change little.
     freeze_norms: bool = False  # Keep batch normalisation's statistics, which a small data set would spoil.
     rebalance: bool = True  # Draw frames with scarce types more often.
+    even_sources: bool = True  # Boxes: make up for cameras that see little damage. `sources` says why.
+    near_damage: float = 0.8  # Boxes: the share of views that are aimed at a box, or where boxes often are.
     crop: float = 1.0  # Boxes: at first, views have this share of the input's side, which is cheaper.
     crop_until: float = 0.85  # A run ends at the size that is served, since DDE's statistics span the whole view.
     detail: float = 1.0  # Frames are loaded this much larger than the input, so that close-ups stay sharp.
@@ -29,7 +31,15 @@ class Recipe:
 
 
 PAPER = Recipe(
-    epochs=50, batch=32, lr=5e-5, weight_decay=5e-4, optimiser="adamw", rebalance=False, mix=1.0, distortion=0.0
+    epochs=50,
+    batch=32,
+    lr=5e-5,
+    weight_decay=5e-4,
+    optimiser="adamw",
+    rebalance=False,
+    even_sources=False,
+    mix=1.0,
+    distortion=0.0,
 )
 LITE = Recipe(
     epochs=60,

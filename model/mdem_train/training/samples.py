@@ -4,7 +4,7 @@ import io
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -40,6 +40,7 @@ class Batch(NamedTuple):
     marks: Tensor  # int8 [batch, outputs, size / MAP_STRIDE, size / MAP_STRIDE]
     focus: Tensor  # [batch, 2]: a place to look at, as x and y from -1 to 1. NaN without boxes.
     located: Tensor  # bool [batch]: whether the labels say where the damage is.
+    prior: Tensor  # [batch]: from `source_priors`, or 0.
     lesson: Tensor  # float16 [batch, channels, rows, rows], from `write_lessons`. Without a teacher, no channels.
 
     def to(self, device: torch.device) -> "Batch":
@@ -56,9 +57,10 @@ class Samples(Dataset[Batch]):
         recompress: float = 0.0,
         detail: float = 1.0,
         lessons: Path | None = None,
+        priors: Mapping[str, float] = {},
     ) -> None:
         self.frames, self.size, self.recompress = frames, round(metadata.size * detail), recompress
-        self.outputs, self.lessons = (DAMAGE, *metadata.types), lessons
+        self.outputs, self.lessons, self.priors = (DAMAGE, *metadata.types), lessons, priors
         self.boxes: dict[str, list[Box]] = defaultdict(list)
         for frame in frames:
             self.boxes[frame.source] += frame.boxes or ()
@@ -75,6 +77,7 @@ class Samples(Dataset[Batch]):
             torch.from_numpy(self._marks(frame)),
             torch.tensor(self._focus(frame, random)),
             torch.tensor(frame.boxes is not None),
+            torch.tensor(self.priors.get(frame.source, 0.0)),
             torch.tensor(np.load(self.lessons, mmap_mode="r")[key[0]]) if self.lessons else torch.empty(0, 1, 1).half(),
         )
 
@@ -110,10 +113,13 @@ def _span(start: float, end: float, share: float, side: int) -> slice:
     return slice(max(round(centre - reach), 0), round(centre + reach))
 
 
-def draw(frames: Sequence[Frame], rebalance: bool, seed: int) -> Iterator[tuple[int, int]]:
+def draw(
+    frames: Sequence[Frame], rebalance: bool, seed: int, priors: Mapping[str, float] = {}
+) -> Iterator[tuple[int, int]]:
     """An endless, seeded stream of keys for `Samples`, an epoch at a time."""
     random = np.random.default_rng(seed)
     repeats = _repeats(frames) if rebalance else np.ones(len(frames))
+    repeats *= np.exp([-min(priors.get(frame.source, 0), 0) for frame in frames])  # Sparse damage takes more frames.
     while True:
         pool = np.repeat(np.arange(len(frames)), (repeats + random.random(len(frames))).astype(int))
         chosen = random.permutation(pool)[: len(frames)]

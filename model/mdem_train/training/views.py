@@ -15,6 +15,7 @@ class Views(NamedTuple):
     pixels: Tensor  # 0 to 255, [batch, 3, side, side]
     marks: Tensor  # [batch, outputs, side / MAP_STRIDE, side / MAP_STRIDE]
     lesson: Tensor  # [batch, channels, side / STRIDE, side / STRIDE]
+    prior: Tensor  # [batch, 1, 1, side / STRIDE]: one for each column, since a view may be spliced from two sources.
 
     def labels(self) -> Tensor:
         """[batch, outputs]: 1 if plainly in view, 0 if surely not, and NaN if unknown or only the box's edge shows."""
@@ -29,7 +30,8 @@ class Views(NamedTuple):
 
 
 def whole(batch: Batch) -> Views:
-    return Views(batch.pixels.permute(0, 3, 1, 2).float(), batch.marks.float(), batch.lesson.float())
+    pixels = batch.pixels.permute(0, 3, 1, 2).float()
+    return Views(pixels, batch.marks.float(), batch.lesson.float(), _priors(batch, pixels.shape[3]))
 
 
 def quarter(batch: Batch, corner: int) -> Views:
@@ -38,11 +40,11 @@ def quarter(batch: Batch, corner: int) -> Views:
     return _cut(batch, transform.expand(len(batch.pixels), 2, 3), batch.pixels.shape[1])
 
 
-def random_views(batch: Batch, side: int, size: int) -> Views:
+def random_views(batch: Batch, side: int, size: int, near_damage: float = 0.8) -> Views:
     """Views of `side` pixels for a network that takes `size`, at the scales, shapes and tilts of other cameras.
 
-    Most are near damage. Frames whose damage has no boxes are kept nearly whole, since a crop could cut it out and keep
-    its label. There are no quarter turns, which would swap longitudinal and transverse cracks.
+    The share `near_damage` is aimed at the frame's focus. Frames whose damage has no boxes are kept nearly whole, since
+    a crop could cut it out and keep its label. There are no quarter turns, which would swap the two kinds of crack.
     """
     count = len(batch.pixels)
 
@@ -55,13 +57,15 @@ def random_views(batch: Batch, side: int, size: int) -> Views:
     zoom = torch.where(
         kind < 0.45, uniform(-0.2, 0.2), torch.where(kind < 0.7, uniform(0.5, 0.9), uniform(-0.4, 0.7))
     ).exp()
+    # Sparse damage is small, and a network that mostly saw it enlarged would miss it in a whole frame.
+    zoom = torch.where(uniform(0, 1) > batch.prior[:, None].exp(), uniform(-0.3, 0.15).exp(), zoom)
     stretch = uniform(-0.22, 0.22).exp()
     reach = side / size / zoom * torch.cat([stretch, 1 / stretch], dim=1)  # Half the view, where half the frame is 1.
     reach = torch.where(located, reach, uniform(0.9, 1.05, 2))
 
     room = (1 - reach).abs()
-    near_damage = batch.focus + reach * uniform(-0.8, 0.8, 2)
-    centre = torch.where((uniform(0, 1) < 0.8) & ~batch.focus.isnan(), near_damage, uniform(-1.3, 1.3, 2) * room)
+    aimed = batch.focus + reach * uniform(-0.8, 0.8, 2)
+    centre = torch.where((uniform(0, 1) < near_damage) & ~batch.focus.isnan(), aimed, uniform(-1.3, 1.3, 2) * room)
     centre = centre.clamp(-room, room)
 
     flips = torch.cat([uniform(-1, 1), uniform(-0.1, 0.9)], dim=1).sign()
@@ -96,4 +100,9 @@ def _cut(batch: Batch, transform: Tensor, side: int) -> Views:
             sample(frames.pixels, side, "bilinear"),
             sample(frames.marks, side // MAP_STRIDE, "nearest"),
             sample(frames.lesson, side // STRIDE, "bilinear"),
+            _priors(batch, side),
         )
+
+
+def _priors(batch: Batch, side: int) -> Tensor:
+    return batch.prior.view(-1, 1, 1, 1).expand(-1, 1, 1, side // STRIDE)
