@@ -218,6 +218,7 @@ def _open_file(source: Source, stack: ExitStack) -> BinaryIO:
 
 def _read_header(file: BinaryIO) -> Image.Image:
     with _naming_damage(None):
+        length = file.seek(0, os.SEEK_END)
         file.seek(0)
         prefix = file.read(16)
     if not prefix:
@@ -228,8 +229,9 @@ def _read_header(file: BinaryIO) -> Image.Image:
             file.seek(0)
             with _naming_damage(decoder.format):
                 image = decoder(file)
-            # Each block takes the GIL back, and is a copy unless it is a whole upload.
-            image.decodermaxblock = 1 << (24 if decoder.format == "JPEG" else 20)
+            # Each block takes the GIL back, and is a copy unless it is a whole upload. Asking for more than the
+            # file holds would map fresh pages for every photo.
+            image.decodermaxblock = min(length, 1 << (24 if decoder.format == "JPEG" else 20))
             return image
     raise ImageError("not_an_image", f"The file is not an image in a supported format. Use {FORMATS}.")
 
