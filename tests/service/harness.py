@@ -18,6 +18,7 @@ import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
 from mdem import Inspector
+from mdem.imaging import Photo
 from mdem.service.app import create_app
 from mdem.service.server import uvicorn_config
 from mdem.service.settings import Settings
@@ -61,7 +62,7 @@ class GatedInspector(Inspector):
         self.started = []
 
     def inspect(self, image, **options):
-        self.started.append(len(image))
+        self.started.append(len(image._file.getvalue() if isinstance(image, Photo) else image))
         assert self.gate.wait(60)
         return super().inspect(image, **options)
 
