@@ -67,15 +67,17 @@ def trained(corpus, tmp_path_factory):
     return train(fresh(CELLS, corpus, "tiny", 0), corpus, recipe, tmp_path_factory.mktemp("run"), device="cpu")
 
 
-def test_a_pupil_learns_from_its_teacher_a_type_that_its_own_labels_lack(corpus, trained, tmp_path):
+@pytest.mark.parametrize("kind", ["lessons", "original"])
+def test_a_pupil_learns_from_its_teacher_a_type_that_its_own_labels_lack(corpus, trained, tmp_path, kind):
     write_lessons(trained, corpus.train, lessons := tmp_path / "lessons.npy", "cpu")
+    teacher = {kind: lessons if kind == "lessons" else load_checkpoint(trained).network}
     untyped = [
         replace(frame, known=frozenset(), boxes=tuple(box._replace(type=DAMAGE) for box in frame.boxes))
         for frame in corpus.train
     ]
     recipe = replace(SHORT, epochs=25, lr=1e-2, distortion=0.2, validations=1)
     start = fresh(CELLS, corpus, "pupil", 1)
-    pupil = train(start, replace(corpus, train=untyped), recipe, tmp_path, lessons=lessons, device="cpu")
+    pupil = train(start, replace(corpus, train=untyped), recipe, tmp_path, device="cpu", **teacher)
     assert load_checkpoint(pupil).metadata.provenance["validation_auc"] > 0.95
 
 

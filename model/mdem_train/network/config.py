@@ -19,6 +19,7 @@ class Config:
     size: int  # The side of the square that a frame is scaled to.
     stem: str | None = None  # A timm network by name, cut at stride 16. None is MambaOut's two convolutions.
     stem_without: tuple[str, ...] = ()  # Its residual blocks that cost more time than they are worth.
+    stem_widths: tuple[tuple[str, int], ...] = ()  # Its inverted residual blocks that keep only so many channels.
     norm: Literal["layer", "batch"] = "layer"
     head: Literal["pooled", "cells"] = "pooled"
     head_width: int = 96  # Of the `cells` head.
@@ -34,7 +35,7 @@ PRESETS = {
     ),
     "lite": Config(
         stages=(Stage(48, mdff=1), Stage(96, gated=2, mdff=1)),
-        size=384,
+        size=448,
         stem="mobilenetv3_large_100.ra_in1k",
         stem_without=("blocks.4.1",),
         norm="batch",

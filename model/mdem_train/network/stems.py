@@ -3,6 +3,7 @@
 from typing import Any
 
 import timm
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -43,6 +44,8 @@ class TimmStem(nn.Module):
         self.network.prune_intermediate_layers([self.last], prune_norm=not self.transformer)
         for name in config.stem_without:
             self.network.set_submodule(name, nn.Identity())
+        for name, kept in config.stem_widths:
+            keep_channels(self.network.get_submodule(name), torch.arange(kept))
         width = config.stages[0].width
         self.narrow = nn.Sequential(pointwise(layers[self.last]["num_chs"], width), norm(width))
 
@@ -62,3 +65,18 @@ class TimmStem(nn.Module):
             x = F.interpolate(x, scale_factor=self.zoom, mode="bilinear")
         [x] = self.network.forward_intermediates(x, [self.last], norm=self.transformer, intermediates_only=True)
         return self.narrow(x)
+
+
+def keep_channels(block: Any, channels: Tensor) -> None:
+    """Drop all other channels from the wide middle of one of timm's inverted residual blocks."""
+    writers, readers = [block.conv_pw, block.bn1, block.conv_dw, block.bn2], [block.conv_pwl]
+    if not isinstance(block.se, nn.Identity):
+        writers.append(block.se.conv_expand)
+        readers.append(block.se.conv_reduce)
+    for layer in writers:
+        for tensor in layer.state_dict(keep_vars=True).values():
+            if tensor.ndim:
+                tensor.data = tensor.data[channels]
+    for layer in readers:
+        layer.weight.data = layer.weight.data[:, channels]
+    block.conv_dw.groups = block.conv_dw.in_channels = block.conv_dw.out_channels = len(channels)

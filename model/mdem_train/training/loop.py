@@ -20,6 +20,7 @@ from torch.utils.data import DataLoader
 from mdem.errors import DataError
 from mdem_train.checkpoint import save_checkpoint
 from mdem_train.data.frames import Corpus
+from mdem_train.network import MDEM
 from mdem_train.network.stems import TimmStem
 from mdem_train.predictor import Predictor
 from mdem_train.training.calibration import calibrate
@@ -53,6 +54,7 @@ class Trainer:
         corpus: Corpus,
         recipe: Recipe,
         lessons: Path | None,
+        original: MDEM | None,
         out: Path,
         fingerprint: str,
         accelerator: Accelerator,
@@ -65,11 +67,12 @@ class Trainer:
 
         self.network = self._place(start.network)
         self.average = copy.deepcopy(self.network).eval()
+        original = original and self._place(original.eval())
         if accelerator.device.type == "cpu":
-            speed_up(self.network)
+            speed_up(nn.ModuleList(filter(None, [self.network, original])))
         precision = torch.bfloat16 if accelerator.mixed_precision == "bf16" else torch.float32
         objective = self._place(
-            BoxObjective(self.network, recipe, np.load(lessons, mmap_mode="r").shape[1] if lessons else 0)
+            BoxObjective(self.network, recipe, np.load(lessons, mmap_mode="r").shape[1] if lessons else 0, original)
             if corpus.task == "boxes"
             else ClassObjective(self.network, recipe)
         ).train()
@@ -157,7 +160,9 @@ class Trainer:
         stream = draw(self.corpus.train, self.recipe.rebalance, self.recipe.seed, priors)
         keys = itertools.islice(stream, first, None, self.accelerator.num_processes)
         recompress = 0.25 * self.recipe.distortion
-        samples = Samples(self.corpus.train, self.metadata, recompress, self.recipe.detail, self.lessons, priors)
+        samples = Samples(
+            self.corpus.train, self.metadata, recompress, self.recipe.detail, self.lessons, priors, self.recipe.paste
+        )
         return self._loader(samples, keys, self.batch)
 
     def _loader(self, samples: Samples, keys: Iterator[tuple[int, int]], batch: int) -> Iterable[Batch]:

@@ -1,5 +1,7 @@
 """From a batch to its loss: one objective for class folders and one for boxes."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -48,11 +50,15 @@ def class_targets(labels: Tensor) -> Tensor:
 
 
 class BoxObjective(nn.Module):
-    """Binary cross-entropy on the cells and on the view, where the labels know. A teacher speaks everywhere."""
+    """Binary cross-entropy on the cells and on the view, where the labels know. A teacher speaks everywhere.
 
-    def __init__(self, network: MDEM, recipe: Recipe, lesson_channels: int = 0) -> None:
+    A slow teacher has left lessons in the batch. The `original` of a pruned network is quick, and sees each view.
+    """
+
+    def __init__(self, network: MDEM, recipe: Recipe, lesson_channels: int = 0, original: MDEM | None = None) -> None:
         super().__init__()
         self.network, self.recipe = network, recipe
+        self.ask_original = original and partial(look, original)  # Not a submodule, so that it stays as it is.
         self.outputs = len(network.head.fc.weight)
         if lesson_channels:
             self.projection = nn.Conv2d(network.config.head_width, lesson_channels - self.outputs, 1)
@@ -66,17 +72,24 @@ class BoxObjective(nn.Module):
 
         features, cells = look(self.network, pixels)
         # Logit adjustment (Menon et al., 2021): with the prior given, the network learns the evidence alone.
-        cells = cells + F.interpolate(views.prior, (1, cells.shape[3]))
-        loss = CELL_WEIGHT * _known_loss(cells, views.cells(cells.shape[2]))
-        loss = loss + _known_loss(pool_cells(cells), views.labels())
-        if not views.lesson.numel():
-            return loss
+        adjusted = cells + F.interpolate(views.prior, (1, cells.shape[3]))
+        loss = CELL_WEIGHT * _known_loss(adjusted, views.cells(cells.shape[2]))
+        loss = loss + _known_loss(pool_cells(adjusted), views.labels())
 
-        # The teacher saw the whole frame, undistorted, so the pupil learns to see through the distortions.
-        taught, their_features = F.interpolate(views.lesson, cells.shape[2:]).tensor_split([self.outputs], dim=1)
-        loss = loss / 2 + CELL_WEIGHT * _soft_loss(cells, taught) + _soft_loss(pool_cells(cells), pool_cells(taught))
-        standard = F.batch_norm(their_features, None, None, training=True)
-        return loss + F.mse_loss(self.projection(features).float(), standard)
+        if self.ask_original:
+            with torch.no_grad():
+                their_features, taught = self.ask_original(pixels)
+            their_features = their_features.float()
+            misfit = F.mse_loss(features.float(), their_features) / their_features.var((0, 2, 3)).mean()
+        elif views.lesson.numel():
+            # The teacher saw the whole frame, undistorted, so the pupil learns to see through the distortions.
+            taught, their_features = F.interpolate(views.lesson, cells.shape[2:]).tensor_split([self.outputs], dim=1)
+            standard = F.batch_norm(their_features, None, None, training=True)
+            misfit, cells = F.mse_loss(self.projection(features).float(), standard), adjusted
+        else:
+            return loss
+        agreement = CELL_WEIGHT * _soft_loss(cells, taught) + _soft_loss(pool_cells(cells), pool_cells(taught))
+        return loss / 2 + agreement + misfit
 
 
 def look(network: MDEM, pixels: Tensor) -> tuple[Tensor, Tensor]:

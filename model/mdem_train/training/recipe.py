@@ -24,6 +24,7 @@ class Recipe:
     detail: float = 1.0  # Frames are loaded this much larger than the input, so that close-ups stay sharp.
     views: int = 1  # Of each frame that is loaded. More than one spares the loader.
     mix: float = 0.2  # The share of views that mix two frames.
+    paste: float = 0.0  # Boxes: the share of frames that get a patch of another's damage. Not with lessons.
     distortion: float = 1.0  # How often other cameras, light and weather are imitated.
     validations: int = 5
     target_recall: float | None = None  # Fit the threshold to this recall, not to the best balanced accuracy.

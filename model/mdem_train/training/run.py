@@ -13,6 +13,7 @@ from mdem.errors import DataError, ModelError
 from mdem.parallel import available_cores
 from mdem.settings import Device
 from mdem_train.data import Corpus
+from mdem_train.network import MDEM
 from mdem_train.predictor import Predictor
 from mdem_train.training.cpu import has_bfloat16
 from mdem_train.training.loop import CHECKPOINT, STATE, Trainer
@@ -28,12 +29,14 @@ def train(
     out: Path,
     *,
     lessons: Path | None = None,
+    original: MDEM | None = None,
     device: Device = "auto",
     workers: int | None = None,
 ) -> Path:
     """Train, or carry on with the same run after a kill. Returns the best checkpoint.
 
-    `lessons` is a file from `write_lessons`, for the training frames of a corpus with boxes.
+    `lessons` is a file from `write_lessons`, for the training frames of a corpus with boxes. `original` is the
+    network that `start` was pruned from, whose answers it then learns as well as the boxes.
     """
     if not (out / STATE).exists() and ((out / CHECKPOINT).exists() or (out / MODEL).exists()):
         raise DataError(
@@ -48,7 +51,7 @@ def train(
         on_gpu = accelerator.device.type == "cuda"
         workers = min(available_cores() // accelerator.num_processes, 12) if on_gpu else 0
     fingerprint = _fingerprint(start, corpus, recipe, lessons, accelerator.num_processes)
-    trainer = Trainer(start, corpus, recipe, lessons, out, fingerprint, accelerator, workers)
+    trainer = Trainer(start, corpus, recipe, lessons, original, out, fingerprint, accelerator, workers)
     accelerator.wait_for_everyone()  # All have looked at the folder before any writes to it.
     with Progress(disable=not accelerator.is_main_process, refresh_per_second=1) as bar:
         trainer.run(bar)

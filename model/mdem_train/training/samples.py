@@ -19,6 +19,7 @@ from mdem.metadata import DAMAGE, Metadata
 from mdem.settings import Region
 from mdem.views import resolution
 from mdem_train.data.frames import Box, Frame
+from mdem_train.training.pasting import Paster
 
 MAP_STRIDE = 4  # Pixels for each point of a label map.
 MIN_BOX = 20  # Smaller boxes are grown to this many pixels, so that they fill a cell.
@@ -58,9 +59,11 @@ class Samples(Dataset[Batch]):
         detail: float = 1.0,
         lessons: Path | None = None,
         priors: Mapping[str, float] = {},
+        paste: float = 0.0,
     ) -> None:
         self.frames, self.size, self.recompress = frames, round(metadata.size * detail), recompress
         self.outputs, self.lessons, self.priors = (DAMAGE, *metadata.types), lessons, priors
+        self.paste, self.paster = paste, Paster(frames)
         self.boxes: dict[str, list[Box]] = defaultdict(list)
         for frame in frames:
             self.boxes[frame.source] += frame.boxes or ()
@@ -72,8 +75,11 @@ class Samples(Dataset[Batch]):
         if random.random() < self.recompress:
             image.save(file := io.BytesIO(), "JPEG", quality=int(random.integers(30, 90)))
             image = decode(file)
+        pixels = to_pixels(image, self.size, region).copy()
+        if self.paste and random.random() < self.paste:
+            frame = self.paster.paste(frame, pixels, random)
         return Batch(
-            torch.tensor(to_pixels(image, self.size, region)),
+            torch.from_numpy(pixels),
             torch.from_numpy(self._marks(frame)),
             torch.tensor(self._focus(frame, random)),
             torch.tensor(frame.boxes is not None),
