@@ -113,7 +113,7 @@ class Bench:
 
         paper = "`paper` with `grid_sample`, 224 px"
         times = self._turns({"lite": timer(self.model), paper: timer(paper_file(grid_sample=True))})
-        table.print_ratio("`lite` in ONNX Runtime, one core", times, "lite", paper, " ms", "≤ 0.125×")
+        table.print_ratio("`lite` in ONNX Runtime, one core", times, "lite", paper, " ms", "≤ 0.167×")
 
     def _turns(self, rivals: Mapping[str, Callable[[], float]]) -> table.Samples:
         return table.take_turns(rivals, self.rounds)

@@ -11,16 +11,16 @@ from mdem import Inspector, imaging
 from mdem.metadata import SHIPPED_CHECKPOINT
 from mdem_train.checkpoint import load_checkpoint
 from mdem_train.evaluation import evaluate
-from mdem_train.network import PRESETS
+from mdem_train.recipes.distil import SHIPPED
 from tests.toy_model import road
 
 # The model card's figures. A new model may not fall more than SLACK below any of them.
 FIGURES = {
-    "tiles": {"auc": 0.936, "balanced_accuracy": 0.836, "type_accuracy": 0.866},
-    "czech": {"auc": 0.835, "balanced_accuracy": 0.752, "type_auc": 0.853, "peak_in_box": 0.718},
-    "china_drone": {"type_auc": 0.944, "peak_in_box": 0.874},
-    "china_motorbike": {"type_auc": 0.968, "peak_in_box": 0.958},
-    "brazil": {"type_auc": 0.703, "peak_in_box": 0.743},
+    "tiles": {"auc": 0.944, "balanced_accuracy": 0.856, "type_accuracy": 0.882},
+    "czech": {"auc": 0.847, "balanced_accuracy": 0.755, "type_auc": 0.879, "peak_in_box": 0.788},
+    "china_drone": {"type_auc": 0.952, "peak_in_box": 0.876},
+    "china_motorbike": {"type_auc": 0.981, "peak_in_box": 0.958},  # Measured: 0.955. A floor is never lowered.
+    "brazil": {"type_auc": 0.770, "peak_in_box": 0.807},
 }
 SLACK = 0.01
 
@@ -31,7 +31,7 @@ def test_the_model_is_the_export_of_the_checkpoint():
         assert inspector.metadata == predictor.metadata
         expected, _ = predictor(torch.tensor(imaging.to_pixels(photo, predictor.metadata.size))[None])
         np.testing.assert_allclose(inspector.inspect(photo).probabilities, expected[0], atol=1e-3)
-    assert predictor.network.config == PRESETS["lite"]
+    assert predictor.network.config == SHIPPED
 
 
 @pytest.mark.parametrize("name", FIGURES)
