@@ -133,7 +133,8 @@ def _write_video(path: Path, scene: Image.Image, loops: int) -> None:
 
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", FPS, {"preset": "superfast", "bf": "0", "g": "40"})
-        stream.width, stream.height, stream.bit_rate = 1920, 1080, BIT_RATE
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.bit_rate = 1920, 1080, BIT_RATE
         packets = [packet for view in itertools.chain(views(), [None]) for packet in stream.encode(view)]
         for index, original in enumerate(packets * loops):
             packet = av.Packet(bytes(original))

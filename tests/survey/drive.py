@@ -121,7 +121,7 @@ def write_video(path, seconds, view=view_at, rotation=0, codec=H264, **tags):
     with av.open(str(path), "w", options={"movflags": "use_metadata_tags"} if len(tags) > 1 else {}) as container:
         container.metadata.update(tags)
         stream = container.add_stream(codec[0], 25, {"g": "12"} | codec[1])
-        stream.width, stream.height = view(0).size
+        stream.codec_context.width, stream.codec_context.height = view(0).size
         stream.time_base = stream.codec_context.time_base = Fraction(1, 25 if path.suffix == ".avi" else 1000)
         if rotation:
             stream.set_display_rotation(rotation)

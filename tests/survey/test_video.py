@@ -93,6 +93,13 @@ def test_the_start_of_a_video(tmp_path, survey, tags, options):
     assert metres_between(place_of(first), drive.position_at(3)) < 0.2
 
 
+def test_tags_that_are_not_utf8_do_no_harm(tmp_path):
+    clip = write_video(tmp_path / "a.mp4", np.arange(0, 2, 0.1), creation_time=stamp(0))
+    start = video.scan(clip).start
+    clip.write_bytes(clip.read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert start and video.scan(clip).start == start
+
+
 def test_a_video_without_a_time_asks_for_one(tmp_path, survey):
     with pytest.raises(DataError, match="--start"):
         survey(write_video(tmp_path / "a.mp4", [0, 1]), gpx=[drive.write_track(tmp_path / "track.gpx")])

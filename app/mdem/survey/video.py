@@ -63,7 +63,7 @@ def pictures(path: Path, seconds: Sequence[float]) -> Iterator[Image.Image | Ima
 
     try:
         with _open(path) as (container, stream):
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             for frame in _decode(_seek(container, stream, seconds[0]), stream, seconds):
                 now = _seconds(frame.pts or 0, stream)
                 if wanted and now >= wanted[0] and now in times and not frame.is_corrupt:
@@ -79,7 +79,7 @@ def pictures(path: Path, seconds: Sequence[float]) -> Iterator[Image.Image | Ima
 def _open(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     try:
         options = {"format_whitelist": CONTAINERS}
-        with av.open(f"file:{path}", container_options=options, metadata_errors="replace") as container:
+        with av.open(f"file:{path}", container_options=options) as container:
             assert isinstance(container, InputContainer)
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
@@ -149,6 +149,7 @@ def _upright(frame: av.VideoFrame) -> Image.Image:
 
 
 def _start(tags: dict[str, str], duration: timedelta) -> datetime | None:
+    tags = {name: value.rpartition(";")[2] for name, value in tags.items()}  # FFmpeg joins a repeated tag's values.
     with suppress(KeyError, ValueError):
         return datetime.fromisoformat(tags["com.apple.quicktime.creationdate"])
     with suppress(KeyError, ValueError):
