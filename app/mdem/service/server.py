@@ -86,7 +86,8 @@ class _Http1(HttpToolsProtocol):
 
     OFFER = b"\r\nUpgrade: h2c"
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
+        data = bytes(data)
         starts_request = self.cycle is None or self.cycle.response_complete
         if starts_request and self.OFFER in data[: max(0, data.find(b"\r\n\r\n"))]:
             data = data.replace(self.OFFER, b"", 1)
