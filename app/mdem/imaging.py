@@ -21,7 +21,7 @@ from PIL import (
     WebPImagePlugin,
 )
 
-from mdem import colour, depth, truncation
+from mdem import colour, depth, pixel_limit, truncation
 from mdem.errors import ImageError
 from mdem.resizing import resize
 from mdem.settings import MAX_PIXELS, WHOLE, Region
@@ -35,8 +35,8 @@ IMAGE_SUFFIXES = frozenset(
 )
 
 pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
-# Only these decoders ever see a file. They are called directly: `Image.open` has a pixel limit of its own, for the
-# whole process, and cannot tell a damaged header from a file that is no image. An MPO is read as its first JPEG.
+# Only these decoders ever see a file. They are called directly: `Image.open` cannot tell a damaged header from a
+# file that is no image. An MPO is read as its first JPEG.
 _DECODERS = (
     JpegImagePlugin.JpegImageFile,
     PngImagePlugin.PngImageFile,
@@ -149,13 +149,9 @@ def open_photo(source: Source | Photo, max_pixels: int = MAX_PIXELS) -> Iterator
             image = source if isinstance(source, Image.Image) else _from_array(source)
         else:
             file = _open_file(source, stack)
-            image = _read_header(file)
-        if image.width * image.height > max_pixels:
-            raise ImageError(
-                "too_many_pixels",
-                f"The image has {image.width}×{image.height} pixels, and the limit is {max_pixels / 1e6:g} megapixels. "
-                "Scale it down, or cut it into parts.",
-            )
+            with pixel_limit.in_place_of_pillows(max_pixels):
+                image = _read_header(file)
+        pixel_limit.require_within(image.size, max_pixels)
         yield Photo(image, file)
 
 

@@ -129,6 +129,14 @@ def test_the_pixel_limit_can_be_set_and_needs_only_the_header(toy_model, inspect
         strict.memory_needed(header)
 
 
+def test_pillows_own_limit_still_guards_the_host_program_and_only_that(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    file = saved(road(), "JPEG")
+    assert imaging.decode(file).size == road().size
+    with pytest.raises(Image.DecompressionBombError):
+        Image.open(io.BytesIO(file))
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_100_megapixel_frame_passes(inspector):
     file = saved(road().convert("L").resize((12_000, 9_000), Image.Resampling.NEAREST), "JPEG")
