@@ -6,6 +6,7 @@ Pillow's is one setting for the whole process, so raising it would weaken the pr
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from PIL import Image
 
@@ -34,9 +35,9 @@ def in_place_of_pillows(max_pixels: int) -> Iterator[None]:
         _limit.reset(token)
 
 
-def _check(size: tuple[int, int]) -> None:
+def _check(size: tuple[int, int], *args: Any, **options: Any) -> None:
     if (limit := _limit.get()) is None:
-        _pillows_check(size)
+        _pillows_check(size, *args, **options)
     else:
         require_within(size, limit)
 

@@ -129,10 +129,11 @@ def test_the_pixel_limit_can_be_set_and_needs_only_the_header(toy_model, inspect
         strict.memory_needed(header)
 
 
-def test_pillows_own_limit_still_guards_the_host_program_and_only_that(monkeypatch):
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_pillows_own_limit_still_guards_the_host_program_and_only_that(monkeypatch, kind):
+    file, size = saved(road(), kind), road().size
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
-    file = saved(road(), "JPEG")
-    assert imaging.decode(file).size == road().size
+    assert imaging.upright_size(file) == size
     with pytest.raises(Image.DecompressionBombError):
         Image.open(io.BytesIO(file))
 
