@@ -55,6 +55,18 @@ def test_sixteen_clients_wait_for_memory_and_are_never_refused(serve, patient, c
     assert held(client) == 0
 
 
+def test_a_burst_of_photos_leaves_the_room_for_a_large_upload_unused(serve, patient):
+    client = serve(max_upload_mb=3.2, upload_memory_mb=0.8, max_queue=64)
+    client.inspector.gate.clear()
+    with ThreadPoolExecutor(32) as pool:
+        outcomes = pool.map(lambda _: outcome(client.begin(padded(50_000))), range(32))
+        eventually(lambda: held(client) >= 0.7 * MB)
+        time.sleep(0.3)
+        assert held(client) <= 0.8 * MB
+        client.inspector.gate.set()
+        assert set(outcomes) == {OK}
+
+
 def test_slow_large_uploads_leave_room_for_photos_and_still_finish(serve, patient):
     client = serve(**LIMITS)
     slow = begin_slowly(client, 2_600_000)

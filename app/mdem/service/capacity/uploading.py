@@ -1,11 +1,12 @@
 """The bound on the memory that uploads hold, shared out so that no client can hold up another.
 
-Bytes count as they arrive, so a slow client ties up only what it has sent. Three rules do the rest:
+Bytes count as they arrive, so a slow client ties up only what it has sent. Four rules do the rest:
 
 1. An upload is read only while all that is left of it would fit. One can then always finish, and free its memory
    for the next: this is the banker's algorithm.
 2. It must also leave room for another of its size, up to a limit, so large uploads never crowd out small ones.
 3. A trickling upload is dropped if another is waiting for the memory that it holds.
+4. Small uploads do not spread into the room that is kept for one of the largest size.
 """
 
 import asyncio
@@ -46,6 +47,7 @@ class UploadMemory:
         self._spare = spare
         self._max_waiting = max_waiting
         self._free = max_upload + spare
+        self._free_for_small = spare
         self._shares: set[Share] = set()
         self._waiting: dict[Share, int] = {}  # The free bytes that each needs, longest wait first.
         self._freed = asyncio.Event()
@@ -54,18 +56,24 @@ class UploadMemory:
         """Wait for room for `size` more bytes. Meanwhile nothing is read from the client, so TCP slows it down."""
         if share.held <= self._spare // 8 < share.held + size:
             release_free_memory()  # A large upload cannot reuse the gaps that small ones have left.
-        if (needed := self._room_needed(share, size)) > self._free:
+        if (needed := self._room_needed(share, size)) > self._room(share):
             await self._wait(share, needed)
         self._shares.add(share)
         share.held += size
         share.due = min(share.due + size / MIN_BYTES_PER_S, time.monotonic() + SLACK_S)
-        self._change(size)
+        self._change(share, size)
 
     def release(self, share: Share) -> None:
         """Give back all that `share` holds."""
         self._shares.discard(share)
-        self._change(-share.held)
+        self._change(share, -share.held)
         self._freed.set()
+
+    def _is_small(self, share: Share) -> bool:
+        return share.length is not None and share.length <= self._spare // 16
+
+    def _room(self, share: Share) -> int:
+        return min(self._free, self._free_for_small) if self._is_small(share) else self._free
 
     def _room_needed(self, share: Share, size: int) -> int:
         length = share.length
@@ -80,13 +88,13 @@ class UploadMemory:
             self._abort(next(iter(self._waiting)), overloaded())
         self._waiting[share] = needed
         try:
-            while needed > self._free:
+            while needed > self._room(share):
                 if share.length is None and share.held and self._is_deadlocked():
                     raise overloaded()
-                self._drop_trickling(needed)
+                self._drop_trickling(needed - self._room(share))
                 with suppress(TimeoutError):
                     async with asyncio.timeout(CHECK_EVERY_S):
-                        while needed > self._free:
+                        while needed > self._room(share):
                             self._freed.clear()
                             await self._freed.wait()
         finally:
@@ -97,9 +105,9 @@ class UploadMemory:
         """Whether all uploads wait for each other, which takes chunked ones that have outgrown their allowance."""
         return self._shares <= self._waiting.keys() and min(self._waiting.values(), default=0) > self._free
 
-    def _drop_trickling(self, needed: int) -> None:
+    def _drop_trickling(self, lacking: int) -> None:
         """Drop trickling uploads, the largest first, if the work in hand will not make room and that will."""
-        lacking = needed - self._free - sum(other.held for other in self._shares if other.complete)
+        lacking -= sum(other.held for other in self._shares if other.complete)
         now = time.monotonic()
         trickling = [other for other in self._shares - self._waiting.keys() if not other.complete and other.due < now]
         if sum(other.held for other in trickling) < lacking:
@@ -115,6 +123,7 @@ class UploadMemory:
         share.complete = True  # It takes no more, and its memory is about to come free.
         share.abort(error)
 
-    def _change(self, size: int) -> None:
+    def _change(self, share: Share, size: int) -> None:
         self._free -= size
+        self._free_for_small -= size * self._is_small(share)
         metrics.UPLOAD_BYTES.set(self._max_upload + self._spare - self._free)
