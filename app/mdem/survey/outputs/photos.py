@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from mdem import overlay
 from mdem.errors import ImageError
+from mdem.imaging import resize
 from mdem.parallel import available_cores, ordered_map
 from mdem.region import WHOLE, Region
 from mdem.survey.outputs.defects import ListedDefect
@@ -83,8 +84,8 @@ def blur_around(image: Image.Image, pavement: np.ndarray) -> Image.Image:
     """A copy that is sharp only on the pavement, given as [rows, cols] probabilities that span the image."""
     small = image.reduce(max(max(image.size) // BLURRED_SIDE, 1))
     small = small.resize((4 * small.width, 4 * small.height), Image.Resampling.BILINEAR)
-    blurred = small.filter(ImageFilter.GaussianBlur(2)).resize(image.size, Image.Resampling.BILINEAR)
-    mask = Image.fromarray((pavement * 255).astype(np.uint8)).resize(image.size, Image.Resampling.BILINEAR)
+    blurred = resize(small.filter(ImageFilter.GaussianBlur(2)), image.size)
+    mask = resize(Image.fromarray((pavement * 255).astype(np.uint8)), image.size)
     blurred.paste(image, mask=mask.point(np.interp(np.linspace(0, 1, 256), SHARP_FROM, (0, 255)).astype(int).tolist()))
     return blurred
 
