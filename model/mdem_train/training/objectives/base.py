@@ -24,7 +24,10 @@ class Objective(nn.Module):
     def run(self, pixels: Tensor) -> tuple[RawOutputs, RawOutputs | None]:
         """The network's outputs, and the teacher's."""
         pixels = pixels.contiguous(memory_format=torch.channels_last)
-        return self.network(pixels), self.teacher(pixels) if self.teacher else None
+        theirs = (
+            self.teacher(pixels) if self.teacher else None
+        )  # First, so that a GPU is busy while the rest is queued.
+        return self.network(pixels), theirs
 
 
 def known_loss(logits: Tensor, targets: Tensor) -> Tensor:
