@@ -16,7 +16,7 @@ from mdem_train.recipes.tiles import cut_tiles
 from mdem_train.training.run import MODEL
 
 VARIANTS = {"both": [], "baseline": ["--no-mdff", "--no-dde"], "mdff": ["--no-dde"], "dde": ["--no-mdff"]}
-EPOCHS = {"tiles": 25, "closeups": 50}
+EPOCHS = 20
 HELD_OUT = 4  # One close-up photo in so many is for validation.
 
 
@@ -59,7 +59,7 @@ def train_and_score(task: Path, variant: str) -> Evaluation:
     """Run `mdem train` and `mdem evaluate` in a folder beside `task`."""
     out, mdem = task.with_name(f"{task.name}-{variant}"), (sys.executable, "-m", "mdem")
     if not (out / JSON_NAME).exists():
-        options = ["--preset", "paper", "--epochs", str(EPOCHS[task.name]), *VARIANTS[variant]]
+        options = ["--preset", "paper", "--epochs", str(EPOCHS), *VARIANTS[variant]]
         subprocess.run([*mdem, "train", task, *options, "--out", out], check=True)
         subprocess.run([*mdem, "evaluate", task, "--model", out / MODEL, "--out", out], check=True)
     return Evaluation.model_validate_json((out / JSON_NAME).read_bytes())

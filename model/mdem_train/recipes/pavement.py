@@ -19,10 +19,10 @@ from mdem.parallel import available_cores, ordered_map
 from mdem_train.data import LabelledFrame
 from mdem_train.training.run import make_accelerator
 
-DINOV2 = "vit_base_patch14_reg4_dinov2.lvd142m"
-SIZE, ROWS, CHANNELS = 252, 18, 768
+NETWORK = "vit_small_patch14_reg4_dinov2.lvd142m"
+SIZE, ROWS, CHANNELS = 252, 18, 384
 BATCH = 32
-POINTS = 8000  # Of each source and each class, for the probe.
+POINTS = 12_000  # Of each source and each class, for the probe.
 UNKNOWN = 255  # In a published mask, where 0 is no road and other values are kinds of surface.
 # For cameras that look through a windscreen, the share of the frame's height that is always above the horizon.
 ABOVE_HORIZON = {"czech": 0.5, "india": 0.4, "japan": 0.25}
@@ -33,7 +33,7 @@ def write_features(frames: Sequence[LabelledFrame], path: Path) -> None:
     """Write DINOv2's features as a float16 .npy file of [frame, ROWS, ROWS, CHANNELS]."""
     accelerator = make_accelerator("auto")
     precision = torch.bfloat16 if accelerator.mixed_precision == "bf16" else torch.float32
-    network: Any = timm.create_model(DINOV2, pretrained=True, img_size=SIZE).eval().to(accelerator.device, precision)
+    network: Any = timm.create_model(NETWORK, pretrained=True, img_size=SIZE).eval().to(accelerator.device, precision)
     mean, deviation = 255 * torch.tensor([network.pretrained_cfg[key] for key in ("mean", "std")]).to(
         accelerator.device
     )

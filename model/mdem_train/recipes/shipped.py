@@ -20,7 +20,7 @@ from mdem_train.predictor import Predictor
 from mdem_train.recipes.distillation import DistillationObjective
 from mdem_train.recipes.generated.frames import ASPHALT, NO_ROAD, generate
 from mdem_train.recipes.masked_samples import MaskedSamples
-from mdem_train.recipes.pavement import DINOV2, label_pavement, write_features
+from mdem_train.recipes.pavement import label_pavement, write_features
 from mdem_train.training.loop import CHECKPOINT
 from mdem_train.training.objectives import BoxObjective, Objective
 from mdem_train.training.recipe import Recipe
@@ -49,7 +49,7 @@ TEACHER_SHARES = SHARES | {"unlabelled": 0.02}  # They show the teacher only whe
 TEACHER = Config(
     stages=(Stage(256, gated=1, dde=False),),
     size=512,
-    backbone=DINOV2,
+    backbone="vit_base_patch14_reg4_dinov2.lvd142m",
     norm="batch",
     head="cells",
     head_width=256,
@@ -57,7 +57,7 @@ TEACHER = Config(
     defects=True,
 )
 TEACHER_RECIPE = Recipe(
-    epochs=12,
+    epochs=8,
     batch=64,
     optimiser="adamw",
     lr=1e-3,
@@ -65,7 +65,7 @@ TEACHER_RECIPE = Recipe(
     backbone_lr=0.09,
     layer_decay=0.8,
     crop=0.625,
-    crop_until=0.7,
+    crop_until=0.75,
     near_damage=0.7,
     augmentation=0.7,
     validations=1,
@@ -74,11 +74,11 @@ STUDENT_RECIPE = Recipe(
     epochs=80,
     batch=64,
     views=2,
-    lr=4e-3,
+    lr=3e-3,
     weight_decay=0.03,
     backbone_lr=0.4,
-    crop=0.75,
-    crop_until=0.7,
+    crop=0.625,
+    crop_until=0.75,
     near_damage=0.7,
     augmentation=0.7,
     validations=1,
