@@ -20,7 +20,7 @@ from mdem_train.predictor import Predictor
 from mdem_train.recipes.distillation import DistillationObjective
 from mdem_train.recipes.generated.frames import ASPHALT, NO_ROAD, generate
 from mdem_train.recipes.masked_samples import MaskedSamples
-from mdem_train.recipes.pavement import label_pavement, write_features
+from mdem_train.recipes.pavement import DINOV2, label_pavement, write_features
 from mdem_train.training.loop import CHECKPOINT
 from mdem_train.training.objectives import BoxObjective, Objective
 from mdem_train.training.recipe import Recipe
@@ -49,7 +49,7 @@ TEACHER_SHARES = SHARES | {"unlabelled": 0.02}  # They show the teacher only whe
 TEACHER = Config(
     stages=(Stage(256, gated=1, dde=False),),
     size=512,
-    backbone="vit_base_patch14_reg4_dinov2.lvd142m",
+    backbone=DINOV2,
     norm="batch",
     head="cells",
     head_width=256,
