@@ -102,6 +102,16 @@ def test_many_small_trickling_uploads_cannot_fill_the_memory(serve, impatient):
     assert held(client) == (len(trickling) - 1) * 49_999
 
 
+def test_a_photo_that_waits_for_small_trickling_uploads_spares_a_large_one(serve, impatient):
+    client = serve(max_upload_mb=3.2, upload_memory_mb=0.8)
+    large, body = begin_slowly(client, 2_600_000), padded(50_000)
+    small = [begin_slowly(client, 49_999, body, before=2_600_000 + index * 49_999) for index in range(15)]
+    assert outcome(client.begin(body)) == OK
+    assert held(client) == 2_600_000 + (len(small) - 1) * 49_999
+    large.send(LARGE[2_600_000:])
+    assert outcome(large) == OK
+
+
 def test_clients_that_hang_up_while_they_wait_for_memory_keep_no_place(serve, patient):
     client = serve(max_queue=1, **LIMITS)
     slow = begin_slowly(client, 2_600_000)

@@ -91,7 +91,7 @@ class UploadMemory:
             while needed > self._room(share):
                 if share.length is None and share.held and self._is_deadlocked():
                     raise overloaded()
-                self._drop_trickling(needed - self._room(share))
+                self._drop_trickling(share, needed)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(CHECK_EVERY_S):
                         while needed > self._room(share):
@@ -105,11 +105,13 @@ class UploadMemory:
         """Whether all uploads wait for each other, which takes chunked ones that have outgrown their allowance."""
         return self._shares <= self._waiting.keys() and min(self._waiting.values(), default=0) > self._free
 
-    def _drop_trickling(self, lacking: int) -> None:
+    def _drop_trickling(self, share: Share, needed: int) -> None:
         """Drop trickling uploads, the largest first, if the work in hand will not make room and that will."""
-        lacking -= sum(other.held for other in self._shares if other.complete)
+        room = self._room(share)
+        in_the_way = {other for other in self._shares if room == self._free or self._is_small(other)}
+        lacking = needed - room - sum(other.held for other in in_the_way if other.complete)
         now = time.monotonic()
-        trickling = [other for other in self._shares - self._waiting.keys() if not other.complete and other.due < now]
+        trickling = [other for other in in_the_way - self._waiting.keys() if not other.complete and other.due < now]
         if sum(other.held for other in trickling) < lacking:
             return
         detail = "The upload was so slow that the server needed its memory for others. Send less at a time."
