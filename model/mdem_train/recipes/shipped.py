@@ -28,37 +28,38 @@ from mdem_train.training.samples import MAP_STRIDE, Samples
 from mdem_train.training.start import new_metadata
 
 NAME = "mdem-lite"
-GENERATED = 1800  # Pictures of each kind.
+GENERATED = 2400  # Pictures of each kind.
 ASPHALT_PRIOR = -0.7  # Real cracks are fainter than generated ones, so those are taught to score higher.
 POTHOLE_THRESHOLD = 0.5  # Above that of the best F1, since a false pothole sends a crew.
 # How much of the training each source gets.
 SHARES = {
-    "china_drone": 0.15,
-    "china_motorbike": 0.11,
+    "china_drone": 0.16,
+    "china_motorbike": 0.14,
     "czech": 0.17,
     "india": 0.15,
     "japan": 0.045,
-    "brazil": 0.05,
+    "brazil": 0.045,
     "rtk": 0.06,
-    "handheld": 0.08,
-    "unlabelled": 0.055,
-    ASPHALT: 0.08,
+    "handheld": 0.06,
+    "unlabelled": 0.04,
+    ASPHALT: 0.1,
     NO_ROAD: 0.05,
 }
 RECIPE = Recipe(
-    epochs=8,
+    epochs=5,
     batch=12,
     views=2,
-    lr=2.5e-3,
+    lr=2e-3,
     weight_decay=0.05,
     backbone_lr=0.3,
     freeze_stride=4,
     freeze_norms="backbone",
     crop=0.5,
-    crop_until=0.9,
+    crop_until=0.85,
     near_damage=0.7,
     augmentation=0.7,
     validations=1,
+    seed=2,
 )
 
 

@@ -15,7 +15,7 @@ from mdem_train.training.samples import Batch
 
 CELL_WEIGHT = 6.0  # Most cells are plainly sound, so their mean loss is small.
 PAVEMENT_WEIGHT = 1.0
-DETECTION_WEIGHT = 0.2
+DETECTION_WEIGHT = 0.3
 
 
 class BoxObjective(Objective):
