@@ -15,6 +15,7 @@ from mdem_train.predictor import Predictor
 from mdem_train.recipes import pavement, shipped
 from mdem_train.recipes.ablation import split_by_photo
 from mdem_train.recipes.generated.asphalt import close_up
+from mdem_train.recipes.generated.frames import generate
 from mdem_train.recipes.model_labels import ModelLabelledSamples
 from tests.training.tiny import CELLS, photo, write_coco
 
@@ -29,6 +30,19 @@ def test_a_generated_cracks_box_holds_the_darkest_streak():
         y, x = (np.array(np.unravel_index(coarse.argmin(), coarse.shape)) + 0.5) / 12
         hits += any(box.x0 <= x <= box.x1 and box.y0 <= y <= box.y1 for box in boxes)
     assert hits >= 9
+
+
+def test_generated_labels_are_the_same_when_they_are_read_back(tmp_path):
+    """A run's fingerprint covers their text, so it could otherwise not be carried on."""
+    photos, kind = [], "longitudinal_crack"
+    for source, boxes in ("china_drone", (Box(kind, 0.4, 0.1, 0.6, 0.9),)), ("handheld", ()):
+        photo(0)[0].save(path := tmp_path / f"{source}.jpg")
+        photos.append(LabelledFrame(path, source, source, bool(boxes), frozenset(), frozenset(), boxes))
+    fresh, read = (generate(photos, np.ones((2, 8, 8)), tmp_path / "generated", 3) for _ in range(2))
+    assert [repr(frame.boxes) for frame in fresh] == [repr(frame.boxes) for frame in read]
+    enlarged, sound, cracked = fresh[:3]
+    assert (enlarged.types, sound.damaged) == ({kind}, False)
+    assert (cracked.damaged, cracked.complete, "pothole" in cracked.known - cracked.types) == (True, False, True)
 
 
 def test_the_probe_carries_the_published_masks_over_to_other_frames(tmp_path):
@@ -97,6 +111,7 @@ def test_each_step_leads_to_the_next_and_is_not_done_twice(data, tmp_path, monke
     assert {"pavement", "boxes"} < set(exported[0])
     metadata = load_checkpoint(out / "model.safetensors").metadata
     assert metadata.type_threshold("pothole") == shipped.POTHOLE_THRESHOLD
+    assert metadata.road_threshold == shipped.ROAD_THRESHOLD
     provenance = metadata.provenance
     assert provenance["recipe"]["lr"] == shipped.RECIPE.lr
     assert provenance["training_frames"] == {

@@ -31,6 +31,7 @@ NAME = "mdem-lite"
 GENERATED = 2400  # Pictures of each kind.
 ASPHALT_PRIOR = -0.7  # Real cracks are fainter than generated ones, so those are taught to score higher.
 POTHOLE_THRESHOLD = 0.5  # Above that of the best F1, since a false pothole sends a crew.
+ROAD_THRESHOLD = 0.97  # Refuses a thousandth of the photos from the camera that is left out.
 # How much of the training each source gets.
 SHARES = {
     "china_drone": 0.16,
@@ -103,6 +104,7 @@ def main(
     if accelerator.is_main_process:
         predictor = load_checkpoint(best)
         _set_threshold(predictor, "pothole", POTHOLE_THRESHOLD)
+        predictor.metadata = predictor.metadata.model_copy(update={"road_threshold": ROAD_THRESHOLD})
         save_checkpoint(predictor, best)
         export(predictor, out / MODEL)
 

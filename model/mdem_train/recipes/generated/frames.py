@@ -31,16 +31,13 @@ def generate(photos: Sequence[LabelledFrame], pavement: np.ndarray, folder: Path
 
     Some are made from parts of the `photos`, whose road masks are `pavement`, [photo, rows, rows].
     """
-    if (labels := folder / "frames.json").exists():
-        return FRAMES.validate_json(labels.read_bytes())
-    folder.mkdir(parents=True, exist_ok=True)
-    pictures = DataLoader(
-        _Pictures(photos, pavement, folder, count), 16, num_workers=available_cores(), collate_fn=list
-    )
-    frames = list(chain.from_iterable(track(pictures, "Generating pictures")))
-    with replacing(labels) as draft:
-        draft.write_bytes(FRAMES.dump_json(frames))
-    return frames
+    if not (labels := folder / "frames.json").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        pictures = _Pictures(photos, pavement, folder, count)
+        batches = DataLoader(pictures, 16, num_workers=available_cores(), collate_fn=list)
+        with replacing(labels) as draft:
+            draft.write_bytes(FRAMES.dump_json(list(chain.from_iterable(track(batches, "Generating pictures")))))
+    return FRAMES.validate_json(labels.read_bytes())
 
 
 class _Pictures(Dataset[LabelledFrame]):
