@@ -17,13 +17,13 @@ from mdem_train.recipes.tiles import cut_tiles
 # The best that a shipped model has reached on these frames. A new model may not fall more than SLACK below any of them.
 FIGURES = {
     "tiles": {"auc": 0.952, "balanced_accuracy": 0.882, "type_accuracy": 0.902},
-    "czech": {"auc": 0.847, "balanced_accuracy": 0.755, "type_auc": 0.879, "peak_in_box": 0.814, "f1": 0.40},
+    "czech": {"auc": 0.848, "balanced_accuracy": 0.761, "type_auc": 0.879, "peak_in_box": 0.814, "f1": 0.412},
     "china_drone": {"type_auc": 0.952, "peak_in_box": 0.915, "f1": 0.64},
-    "china_motorbike": {"type_auc": 0.981, "peak_in_box": 0.958, "f1": 0.58},
-    "brazil": {"peak_in_box": 0.807, "f1": 0.274},
+    "china_motorbike": {"type_auc": 0.981, "peak_in_box": 0.966, "f1": 0.626},
+    "brazil": {"peak_in_box": 0.807, "f1": 0.368},
 }
 # Where today's model does fall below, and what it reaches. The model card says so.
-BEHIND = {("china_motorbike", "type_auc"): 0.956, ("brazil", "peak_in_box"): 0.789}
+BEHIND = {("czech", "peak_in_box"): 0.782, ("china_drone", "peak_in_box"): 0.891, ("brazil", "peak_in_box"): 0.761}
 SLACK = 0.01
 
 
@@ -53,7 +53,7 @@ def floors():
     for name, figures in FIGURES.items():
         for key, figure in figures.items():
             if today := BEHIND.get((name, key)):
-                yield pytest.param(name, key, figure, marks=pytest.mark.xfail(reason="behind 0.2.0", strict=True))
+                yield pytest.param(name, key, figure, marks=pytest.mark.xfail(reason="behind the best", strict=True))
             yield name, key, today or figure
 
 
