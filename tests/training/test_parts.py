@@ -170,6 +170,13 @@ def test_a_dozen_frames_hardly_move_the_calibration(overconfident):
     assert predictor.shift.abs().max() < 0.1
 
 
+@pytest.mark.parametrize(("before", "lowest", "after"), [(0.97, 7, 0.97), (0.97, 2, 0.5), (0, 7, 0.9), (0, 2, 0.5)])
+def test_the_road_threshold_accepts_the_validation_frames_with_a_margin(overconfident, before, lowest, after):
+    predictor = Predictor(MDEM(CELLS, 3), METADATA.model_copy(update={"road_threshold": before}))
+    calibrate(predictor, replace(overconfident[1], road=torch.tensor([8.0, lowest, 9.0])), None)
+    assert predictor.metadata.road_threshold == after
+
+
 def test_a_threshold_can_be_fitted_to_a_recall(overconfident):
     _, predictions = overconfident
     predictor = Predictor(MDEM(CELLS, 3), METADATA)

@@ -13,7 +13,8 @@ HALF_TRUST = 40  # With so many frames with an output, and as many without, a fi
 CANDIDATES = torch.linspace(-4, 4, 401)  # Thresholds, as logits.
 SOFTNESS = 0.3  # Decisions are blurred by this many logits, so that a threshold does not hang on single frames.
 REFUSED_SHARE = 0.0015  # Of the validation frames, at most so many are taken for pictures without a road.
-MAX_ROAD_THRESHOLD = 0.9
+ROAD_MARGIN = 2.0  # Other frames may look less like a road than any for validation, by about this many logits.
+ROAD_THRESHOLD = 0.9  # Of a model that starts with none.
 
 
 def calibrate(predictor: Predictor, predictions: Predictions, target_recall: float | None) -> None:
@@ -37,9 +38,9 @@ def calibrate(predictor: Predictor, predictions: Predictions, target_recall: flo
     if target_recall is not None:
         threshold = _at_recall(predictions, probabilities[:, 0], target_recall)
     changes = {"threshold": threshold, "type_thresholds": dict(zip(metadata.types, type_thresholds, strict=True))}
-    if predictions.road is not None and not metadata.road_threshold:
-        lowest = predictions.road.quantile(REFUSED_SHARE, interpolation="lower").sigmoid().item()
-        changes["road_threshold"] = min(round(lowest, 3), MAX_ROAD_THRESHOLD)
+    if predictions.road is not None:
+        lowest = predictions.road.quantile(REFUSED_SHARE, interpolation="lower") - ROAD_MARGIN
+        changes["road_threshold"] = min(round(lowest.sigmoid().item(), 3), metadata.road_threshold or ROAD_THRESHOLD)
     predictor.metadata = metadata.model_copy(update=changes)
 
 
