@@ -43,8 +43,8 @@ def test_from_a_wrong_survey_to_a_better_model(tmp_path, toy_model, review):
     assert process.wait() == 0
     assert sum(row["damaged"] == "True" for row in drive.rows(out / "frames.csv")) == FRAMES // 2
 
-    # A fifth of the model's size is quick, but is so new to it that the cautious default rate would not do.
-    printed = mdem("train", out, "--out", tmp_path / "run", "--size", "96", "--epochs", "15", "--lr", "2e-3")
+    # A third of the model's size is quick, but is so new to it that the cautious default rate would not do.
+    printed = mdem("train", out, "--out", tmp_path / "run", "--size", "160", "--epochs", "15", "--lr", "2e-3")
     assert f"mdem serve --model {tmp_path / 'run/model.onnx'}" in printed
 
     with mdem_serve(tmp_path / "run/model.onnx", tmp_path / "serve.log") as server:
