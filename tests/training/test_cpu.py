@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from mdem_train.training.cpu import speed_up
+from mdem_train.training.devices.cpu import speed_up
 
 
 @pytest.mark.parametrize(("kernel", "stride", "dilation"), [(3, 2, 1), (5, 1, 1), (5, 2, 1), (3, 1, 2), (9, 1, 4)])

@@ -1,6 +1,7 @@
 """The shipped model's recipe: its generated pictures, its model labels, and all of it on a small network."""
 
 import json
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -15,7 +16,7 @@ from mdem_train.predictor import Predictor
 from mdem_train.recipes import pavement, shipped
 from mdem_train.recipes.ablation import split_by_photo
 from mdem_train.recipes.generated.asphalt import close_up
-from mdem_train.recipes.model_labels import ModelLabelledSamples
+from mdem_train.recipes.masked_samples import MaskedSamples
 from tests.training.tiny import CELLS, photo, write_coco
 
 METADATA = Metadata(name="t", task="boxes", types=SHIPPED_TYPES, size=64, threshold=0.5, type_thresholds={})
@@ -42,21 +43,20 @@ def test_the_probe_carries_the_published_masks_over_to_other_frames(tmp_path):
     assert labelled.round().tolist() == [[0, 1], [0, 1]]
 
 
-def test_the_teacher_fills_only_the_gaps_in_the_labels_and_only_on_the_road(tmp_path):
+def test_gaps_in_the_labels_are_unknown_on_the_road_and_sound_beside_it(tmp_path):
     pothole, box = frozenset(["pothole"]), Box("pothole", 0, 0.5, 0.5, 1)
     frame = LabelledFrame(tmp_path / "a.jpg", "handheld", "a", True, pothole, pothole, (box,), complete=False)
-    samples = ModelLabelledSamples(
+    samples = MaskedSamples(
         [frame],
         METADATA,
         pavement={frame.path: np.repeat([[0.0] * 8, [1.0] * 8], 4, axis=0)},
-        teacher={frame.path: np.full((6, 4, 4), 0.25)},
         shares={},
         surfaces=tmp_path,
     )
-    corners = samples.label_maps(frame)[:, ::7, ::7].tolist()
-    assert corners[0] == [[0, 0], [1, 0.25]]
+    corners = np.nan_to_num(samples.label_maps(frame)[:, ::7, ::7], nan=-1).tolist()
+    assert corners[0] == [[0, 0], [1, -1]]
     assert corners[samples.outputs.index("pothole")] == [[0, 0], [1, 0]]
-    assert corners[samples.outputs.index("repair")] == [[0, 0], [0.25, 0.25]]
+    assert corners[samples.outputs.index("repair")] == [[0, 0], [-1, -1]]
 
 
 def test_the_ablation_keeps_a_photos_squares_on_one_side(tmp_path):
@@ -89,16 +89,16 @@ def test_each_step_leads_to_the_next_and_is_not_done_twice(data, tmp_path, monke
     monkeypatch.setattr(shipped, "write_features", write_features)
     monkeypatch.setattr(shipped, "export", lambda predictor, _: exported.append(predictor.output_names))
     monkeypatch.setattr(shipped, "GENERATED", 4)
-    monkeypatch.setattr(shipped, "SHARES", {"czech": 0.8, "unlabelled": 0.1})
+    monkeypatch.setattr(shipped, "TEACHER", replace(CELLS, pavement=True, defects=True))
+    for name in ("TEACHER_RECIPE", "STUDENT_RECIPE"):
+        monkeypatch.setattr(shipped, name, replace(getattr(shipped, name), epochs=1, batch=16))
     monkeypatch.setitem(shipped.PRESETS, "lite", CELLS)
     save_checkpoint(Predictor(MDEM(CELLS, 6), METADATA), init := tmp_path / "init.safetensors")
 
-    shipped.main(data, init, out := tmp_path / "run", epochs=1)
+    shipped.main(data, init, out := tmp_path / "run")
     assert {"pavement", "boxes"} < set(exported[0])
-    metadata = load_checkpoint(out / "model.safetensors").metadata
-    assert metadata.type_threshold("pothole") == shipped.POTHOLE_THRESHOLD
-    provenance = metadata.provenance
-    assert provenance["recipe"]["lr"] == shipped.RECIPE.lr
+    provenance = load_checkpoint(out / "model.safetensors").metadata.provenance
+    assert provenance["recipe"]["lr"] == shipped.STUDENT_RECIPE.lr
     assert provenance["training_frames"] == {
         "czech": 48,
         "generated_asphalt": 4,
@@ -106,7 +106,7 @@ def test_each_step_leads_to_the_next_and_is_not_done_twice(data, tmp_path, monke
         "unlabelled": 1,
     }
 
-    steps = [*out.glob("*/*"), *out.glob("*.npy"), out / "state.safetensors"]
+    steps = [*out.glob("*/*"), *out.glob("*.npy")]
     written = [path.stat().st_mtime_ns for path in steps]
-    shipped.main(data, init, out, epochs=1)
+    shipped.main(data, init, out)
     assert written == [path.stat().st_mtime_ns for path in steps]

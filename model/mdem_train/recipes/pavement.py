@@ -1,6 +1,8 @@
 """Model-labelled road masks: a linear probe on DINOv2's features, fitted to the few published masks and the boxes."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +16,14 @@ from torch.nn import functional as F
 
 from mdem.atomic import replacing
 from mdem.imaging import decode, to_pixels
+from mdem.parallel import available_cores, ordered_map
 from mdem_train.data import LabelledFrame
 from mdem_train.training.run import make_accelerator
 
-NETWORK = "vit_small_patch14_reg4_dinov2.lvd142m"
-SIZE, ROWS, CHANNELS = 252, 18, 384
-BATCH = 4
-POINTS = 12_000  # Of each source and each class, for the probe.
+DINOV2 = "vit_base_patch14_reg4_dinov2.lvd142m"
+SIZE, ROWS, CHANNELS = 252, 18, 768
+BATCH = 32
+POINTS = 6000  # Of each source and each class, for the probe.
 UNKNOWN = 255  # In a published mask, where 0 is no road and other values are kinds of surface.
 # For cameras that look through a windscreen, the share of the frame's height that is always above the horizon.
 ABOVE_HORIZON = {"czech": 0.5, "india": 0.4, "japan": 0.25}
@@ -31,37 +34,41 @@ def write_features(frames: Sequence[LabelledFrame], path: Path) -> None:
     """Write DINOv2's features as a float16 .npy file of [frame, ROWS, ROWS, CHANNELS]."""
     accelerator = make_accelerator("auto")
     precision = torch.bfloat16 if accelerator.mixed_precision == "bf16" else torch.float32
-    network: Any = timm.create_model(NETWORK, pretrained=True, img_size=SIZE).eval().to(accelerator.device, precision)
-    mean, deviation = (255 * torch.tensor(network.pretrained_cfg[name]) for name in ("mean", "std"))
+    network: Any = timm.create_model(DINOV2, pretrained=True, img_size=SIZE).eval().to(accelerator.device, precision)
+    mean, deviation = 255 * torch.tensor([network.pretrained_cfg[key] for key in ("mean", "std")]).to(
+        accelerator.device
+    )
+    pictures = ordered_map(lambda frame: to_pixels(decode(frame.path, (SIZE, SIZE)), SIZE), frames, available_cores())
     with replacing(path) as draft:
         features = np.lib.format.open_memmap(draft, "w+", np.float16, (len(frames), ROWS, ROWS, CHANNELS))
         for first in track(range(0, len(frames), BATCH), "Running DINOv2"):
-            pixels = [to_pixels(decode(frame.path, (SIZE, SIZE)), SIZE) for frame in frames[first : first + BATCH]]
-            batch = ((torch.tensor(np.array(pixels)) - mean) / deviation).permute(0, 3, 1, 2)
-            tokens = network.forward_features(batch.to(accelerator.device, precision))[:, network.num_prefix_tokens :]
+            pixels = torch.tensor(np.array(list(islice(pictures, BATCH))), device=accelerator.device)
+            batch = ((pixels - mean) / deviation).permute(0, 3, 1, 2).to(precision)
+            tokens = network.forward_features(batch)[:, network.num_prefix_tokens :]
             features[first : first + BATCH] = tokens.unflatten(1, (ROWS, ROWS)).half().cpu().numpy()
-        features.flush()
 
 
 def label_pavement(frames: Sequence[LabelledFrame], features: np.ndarray, surfaces: Path, rows: int) -> np.ndarray:
     """The probability that each point is road, [frame, rows, rows]. Published masks in `surfaces` take precedence."""
-    known = np.array([_known_points(frame, surfaces) for frame in frames])
+    known = np.array(list(ordered_map(partial(_known_points, surfaces=surfaces), frames, available_cores())))
     sources, random = np.array([frame.source for frame in frames]), np.random.default_rng(0)
     chosen = [
-        random.permutation(np.argwhere((known == label) & (sources == source)[:, None, None]))[:POINTS]
+        random.permutation(np.argwhere((known == is_road) & (sources == source)[:, None, None]))[:POINTS]
         for source in np.unique(sources)
-        for label in (0, 1)
+        for is_road in (0, 1)
     ]
     points = tuple(np.concatenate(chosen).T)
     probe = LogisticRegression(alpha=333, max_iter=200).fit(features[points].astype(np.float32), known[points])
 
-    masks = np.empty((len(frames), rows, rows), np.float16)
-    for mask, frame, grid in zip(masks, frames, features, strict=True):
-        logits = torch.tensor(grid.astype(np.float32) @ probe.coef_[0] + probe.intercept_[0])
+    weights = torch.tensor(probe.coef_[0]).float()
+
+    def label(index: int) -> np.ndarray:
+        logits = torch.tensor(features[index]).float() @ weights + float(probe.intercept_[0])
         labelled = F.interpolate(logits[None, None], rows, mode="bilinear")[0, 0].sigmoid().numpy()
-        published = published_mask(frame, surfaces, rows)
-        mask[:] = labelled if published is None else np.where(np.isnan(published), labelled, published)
-    return masks
+        published = published_mask(frames[index], surfaces, rows)
+        return labelled if published is None else np.where(np.isnan(published), labelled, published)
+
+    return np.array(list(ordered_map(label, range(len(frames)), available_cores())), np.float16)
 
 
 def published_mask(frame: LabelledFrame, surfaces: Path, rows: int) -> np.ndarray | None:

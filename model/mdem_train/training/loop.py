@@ -21,7 +21,7 @@ from mdem_train.checkpoint import save_checkpoint
 from mdem_train.network.backbones import TimmBackbone
 from mdem_train.predictor import Predictor
 from mdem_train.training.calibration import calibrate
-from mdem_train.training.cpu import speed_up
+from mdem_train.training.devices import cpu, cuda
 from mdem_train.training.objectives import Objective
 from mdem_train.training.optimiser import make_optimiser, set_rate
 from mdem_train.training.samples import Batch, Samples
@@ -63,8 +63,6 @@ class Trainer:
         objective.to(accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.network = network = objective.network.train()
         self.average = copy.deepcopy(network).eval()
-        if accelerator.device.type == "cpu":
-            speed_up(objective)
         frozen = {"none": nn.Identity(), "backbone": network.backbone, "all": network}[self.recipe.freeze_norms]
         for module in frozen.modules():
             if isinstance(module, nn.BatchNorm2d):
@@ -89,6 +87,7 @@ class Trainer:
             return
         task = bar.add_task("Training", total=1)
         self._save()  # From now on, the folder is known to be this run's.
+        self._speed_up()
         batches = self._batches()
         clock = saved_at = time.monotonic()
         while progress < 1:
@@ -109,6 +108,13 @@ class Trainer:
                 self._save()
                 saved_at = now
 
+    def _speed_up(self) -> None:
+        if self.accelerator.device.type == "cpu":
+            cpu.speed_up(self.objective)
+        elif self.accelerator.num_processes == 1:
+            with self.accelerator.autocast():
+                cuda.speed_up(self.network, self.views_a_step, {self._side(0), self._side(1)})
+
     def _save(self) -> None:
         if self.accelerator.is_main_process:
             save_state(self.out / STATE, self.position, *self.saved)
@@ -117,9 +123,7 @@ class Trainer:
         # Seeded by the step, so that a resumed run equals an unbroken one.
         torch.manual_seed(hash((self.recipe.seed, self.position.step, self.accelerator.process_index)))
         set_rate(self.optimiser, self.recipe.lr, progress)
-        share = self.recipe.crop if progress < self.recipe.crop_until else 1
-        side = max(round(self.start.metadata.size * share / 32), 2) * 32
-        loss = self.objective(batch.to(self.accelerator.device), side)
+        loss = self.objective(batch.to(self.accelerator.device), self._side(progress))
         loss.backward()
         nn.utils.clip_grad_norm_(self.network.parameters(), 2.0)
         self.optimiser.step()
@@ -128,6 +132,10 @@ class Trainer:
         decay = 1 - 1 / (1 + AVERAGED_SHARE * self.position.step)
         get_ema_multi_avg_fn(decay)(self.averaged, self.latest, None)
         return loss.detach()
+
+    def _side(self, progress: float) -> int:
+        share = self.recipe.crop if progress < self.recipe.crop_until else 1
+        return max(round(self.start.metadata.size * share / 32), 2) * 32
 
     def _progress(self) -> float:
         epochs = self.position.step * self.views_a_step / len(self.training.frames)

@@ -15,6 +15,7 @@ class Recipe:
     minutes: float | None = None
     optimiser: Literal["muon", "adamw"] = "muon"  # Muon takes the matrices, and leaves the rest to AdamW.
     backbone_lr: float = 1.0  # A pretrained backbone's rate, as a share of `lr`.
+    layer_decay: float = 1.0  # Each earlier layer of a pretrained backbone has this share of the next one's rate.
     freeze_stride: int = 0  # Keep a pretrained backbone down to this stride: its large maps are slow to train.
     freeze_norms: Literal["none", "backbone", "all"] = "none"  # Whose batch statistics stay as they are.
     rebalance: bool = True  # Draw frames with scarce types more often.

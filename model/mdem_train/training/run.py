@@ -12,7 +12,7 @@ from mdem.parallel import available_cores
 from mdem.settings import Device
 from mdem_train.data import Corpus
 from mdem_train.predictor import Predictor
-from mdem_train.training.cpu import has_bfloat16
+from mdem_train.training.devices.cpu import has_bfloat16
 from mdem_train.training.loop import CHECKPOINT, STATE, Trainer
 from mdem_train.training.objectives import Objective
 from mdem_train.training.recipe import Recipe

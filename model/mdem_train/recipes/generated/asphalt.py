@@ -4,6 +4,7 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image, ImageDraw, ImageFilter
 from scipy import ndimage
+from scipy.spatial import KDTree
 
 from mdem.metadata import DAMAGE
 from mdem_train.data import Box
@@ -14,22 +15,24 @@ SIDE = 320
 
 def close_up(random: Generator, *, cracked: bool) -> tuple[Image.Image, list[Box]]:
     """Stones in a binder, lit from one side, and the boxes of its cracks."""
-    gap, boxes = _cracks(random) if cracked else (np.zeros((SIDE, SIDE), np.float32), [])
-    return _photograph(random, _surface(random, gap)), boxes
+    radius = log_uniform(random, 2.2, 17)  # Of the stones.
+    gap, boxes = np.zeros((SIDE, SIDE), np.float32), list[Box]()
+    if cracked:
+        gap, boxes = (_mesh if radius < 7 and random.random() < 0.45 else _cracks)(random, radius)
+    return _photograph(random, _surface(random, gap, radius)), boxes
 
 
 def with_stones(random: Generator, photo: Image.Image) -> Image.Image:
     """Give a much enlarged part of a road photo the stones that a closer camera would have seen."""
-    stones = _surface(random, np.zeros((SIDE, SIDE), np.float32))
+    stones = _surface(random, np.zeros((SIDE, SIDE), np.float32), log_uniform(random, 3.5, 17))
     road = np.asarray(photo.convert("RGB").resize((SIDE, SIDE), Image.Resampling.BICUBIC), np.float32) / 255
     mean = road.mean((0, 1))
     road = (mean + (road - mean) * random.uniform(1, 1.7)).clip(0)
     return _photograph(random, road * (stones / stones.mean((0, 1))) ** random.uniform(0.4, 0.9))
 
 
-def _surface(random: Generator, gap: np.ndarray) -> np.ndarray:
+def _surface(random: Generator, gap: np.ndarray, radius: float) -> np.ndarray:
     """[SIDE, SIDE, 3], from 0 to about 1. `gap` is 1 where the surface has split."""
-    radius = log_uniform(random, 3.5, 17)
     count = int(log_uniform(random, 0.35, 3) * SIDE**2 / radius**2 / 1.2)
     radii = radius * np.exp(random.normal(-0.55, random.uniform(0.3, 0.6), count)).clip(max=2.2)
     stone, centres = scatter_polygons(random, radii[np.argsort(radii * random.uniform(0.3, 1, count))], SIDE)
@@ -59,7 +62,10 @@ def _surface(random: Generator, gap: np.ndarray) -> np.ndarray:
     tones[0] = 0
     grain = random.uniform(0.04, 0.2) * noise(random, SIDE, random.uniform(1, 2.5)) * np.where(is_stone, 0.6, 1.3)
     stains = random.uniform(0, 0.09) * noise(random, SIDE, log_uniform(random, 30, 200))
-    colour = np.exp(tones.astype(np.float32))[stone] * (np.exp(grain + stains) * light.clip(max=1.6))[:, :, None]
+    colour = np.exp(tones.astype(np.float32))[stone]
+    if random.random() < 0.2:
+        colour = _painted(random, colour)
+    colour = colour * (np.exp(grain + stains) * light.clip(max=1.6))[:, :, None]
     cast = np.exp(random.normal(0, 0.05) * np.array([1, 0.1, -1]))
     return colour / colour.mean() * cast * random.uniform(0.35, 0.62)
 
@@ -75,9 +81,34 @@ def _sunlight(random: Generator, height: np.ndarray) -> np.ndarray:
     return 1 - random.uniform(0.55, 0.9) * (2 * (horizon - height)).clip(0, 1)
 
 
-def _cracks(random: Generator) -> tuple[np.ndarray, list[Box]]:
+def _painted(random: Generator, colour: np.ndarray) -> np.ndarray:
+    """Add a white or yellow line, from new to nearly worn away."""
+    y, x = np.indices((SIDE, SIDE)) - random.uniform(0.2, 0.8, (2, 1, 1)) * SIDE
+    heading = random.choice([0, np.pi / 2]) + random.normal(0, 0.3)
+    line = np.abs(x * np.cos(heading) + y * np.sin(heading)) < log_uniform(random, 5, 45)
+    wear = noise(random, SIDE, random.uniform(3, 9)) + noise(random, SIDE, random.uniform(20, 60))
+    left = (line * (2 * wear + random.uniform(-1, 6)).clip(0, 1))[:, :, None]
+    paint = random.uniform(1.6, 2.4) * np.array([1, 1, 1] if random.random() < 0.7 else [1.1, 0.9, 0.35])
+    return colour + left * (paint * colour.mean() - colour)
+
+
+def _mesh(random: Generator, radius: float) -> tuple[np.ndarray, list[Box]]:
+    """Alligator cracking: the borders between pieces that are each many stones wide."""
+    piece = radius * log_uniform(random, 9, 16)
+    places = np.indices((SIDE, SIDE))[::-1].transpose(1, 2, 0)
+    bent = places + np.dstack([piece / 20 * noise(random, SIDE, piece / 4) for _ in range(2)])
+    distances, _ = KDTree(random.uniform(0, SIDE, (int((SIDE / piece) ** 2) + 4, 2))).query(bent, k=2)
+    width = radius * random.uniform(0.8, 2.2) * np.exp(0.35 * noise(random, SIDE, piece))
+    borders = (width - (distances[:, :, 1] - distances[:, :, 0])).clip(0, 1)
+    centre, reach = random.uniform(0.3, 0.7, 2) * SIDE, (random.uniform(0.2, 0.6, 2) * SIDE).clip(1.5 * piece)
+    patch = (4 * (1.1 - (((places - centre) / reach) ** 4).sum(2))).clip(0, 1)
+    corners = (np.concatenate([centre - reach, centre + reach]) / SIDE).clip(0, 1)
+    return (borders * patch).astype(np.float32), [Box("alligator_crack", *corners.tolist())]
+
+
+def _cracks(random: Generator, radius: float) -> tuple[np.ndarray, list[Box]]:
     canvas, boxes = Image.new("L", (SIDE, SIDE)), []
-    pen, width = ImageDraw.Draw(canvas), log_uniform(random, 6, 38)
+    pen, width = ImageDraw.Draw(canvas), log_uniform(random, min(1.3 * radius, 6), min(7 * radius, 38))
     for _ in range(random.choice([1, 2], p=[0.8, 0.2])):
         heading = random.choice([0, np.pi / 2]) + random.normal(0, 0.35)
         steps = int(random.uniform(22, 70))

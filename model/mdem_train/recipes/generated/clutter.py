@@ -2,6 +2,7 @@
 
 import string
 from collections.abc import Sequence
+from colorsys import hsv_to_rgb
 
 import numpy as np
 from numpy.random import Generator
@@ -31,12 +32,24 @@ def _material(random: Generator, scenery: Sequence[Image.Image]) -> Image.Image:
         photo = scenery[int(random.integers(len(scenery)))].resize((SIDE, SIDE), Image.Resampling.BICUBIC)
         photo = photo.rotate(90 * int(random.choice([0, 0, 0, 1, 2, 3])))
         return Image.fromarray(np.asarray(photo)[:, :, random.permutation(3)]) if random.random() < 0.4 else photo
+    if random.random() < 0.15:
+        return _greenery(random)
     pattern = [_plain, _plain, _fibres, _fibres, _checks, _stripes, _text, _leaves][random.integers(8)](random)
     first, second = _colour(random), _colour(random)
     if random.random() < 0.25:
         first, second = random.permutation([np.full(3, random.uniform(0.8, 1)), np.full(3, random.uniform(0, 0.2))])
     shading = np.exp(random.uniform(0, 0.35) * noise(random, SIDE, log_uniform(random, 50, 400)))
     colours = (first + pattern[:, :, None] * (second - first)) * shading[:, :, None]
+    return Image.fromarray((255 * colours.clip(0, 1)).astype(np.uint8))
+
+
+def _greenery(random: Generator) -> Image.Image:
+    """Grass, foliage or water: as grainy as a road, and of another colour."""
+    stretch, roughness = log_uniform(random, 0.25, 4), random.uniform(-0.2, 0.5)
+    grain = np.sum([size**roughness * noise(random, SIDE, size, size * stretch) for size in (3, 8, 20, 60)], axis=0)
+    hue, saturation = random.uniform(0.17, 0.6), random.uniform(0.35, 0.9)
+    colour = np.array(hsv_to_rgb(hue, saturation, random.uniform(0.25, 0.7)))
+    colours = colour * np.exp(random.uniform(0.1, 0.5) * grain / grain.std())[:, :, None]
     return Image.fromarray((255 * colours.clip(0, 1)).astype(np.uint8))
 
 

@@ -1,7 +1,7 @@
 """Writes the generated pictures, as labelled frames."""
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 from mdem.atomic import replacing
 from mdem.imaging import decode
 from mdem.metadata import DAMAGE
-from mdem.parallel import available_cores
+from mdem.parallel import available_cores, ordered_map
 from mdem.region import Region
 from mdem_train.data import SHIPPED_TYPES, Box, LabelledFrame
 from mdem_train.recipes.generated.asphalt import close_up, with_stones
@@ -90,16 +90,17 @@ def _enlarged(
 
 def _scenery(random: Generator, photos: Sequence[LabelledFrame], pavement: np.ndarray, count: int) -> list[Image.Image]:
     """Up to `count` parts of photos that show no road, and are not plain sky."""
-    parts: list[Image.Image] = []
+    parts = []
     for index in random.integers(len(photos), size=30 * count).tolist():
         side = random.uniform(0.15, 0.5)
         x, y = random.uniform(0, 1 - side, 2)
-        part = Region(x, y, x + side, y + side)
-        if len(parts) < count and _within(pavement[index], part).max() < 0.15:
-            picture = _crop(photos[index], part)
-            if np.abs(np.diff(np.asarray(picture.resize((32, 32)), float), axis=1)).mean() > 7:
-                parts.append(picture)
-    return parts
+        if _within(pavement[index], part := Region(x, y, x + side, y + side)).max() < 0.15:
+            parts.append((photos[index], part))
+    return list(islice(filter(_has_detail, ordered_map(lambda each: _crop(*each), parts, available_cores())), count))
+
+
+def _has_detail(picture: Image.Image) -> bool:
+    return bool(np.abs(np.diff(np.asarray(picture.resize((32, 32)), float), axis=1)).mean() > 7)
 
 
 def _within(mask: np.ndarray, part: Region) -> np.ndarray:

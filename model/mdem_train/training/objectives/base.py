@@ -24,7 +24,9 @@ class Objective(nn.Module):
     def run(self, pixels: Tensor) -> tuple[RawOutputs, RawOutputs | None]:
         """The network's outputs, and the teacher's."""
         pixels = pixels.contiguous(memory_format=torch.channels_last)
-        return self.network(pixels), self.teacher(pixels) if self.teacher else None
+        # The teacher goes first, so that a GPU is busy while the rest is queued.
+        theirs = self.teacher(pixels) if self.teacher else None
+        return self.network(pixels), theirs
 
 
 def known_loss(logits: Tensor, targets: Tensor) -> Tensor:
