@@ -31,6 +31,16 @@ def with_stones(random: Generator, photo: Image.Image) -> Image.Image:
     return _photograph(random, road * (stones / stones.mean((0, 1))) ** random.uniform(0.4, 0.9))
 
 
+def with_cracks(random: Generator, photo: Image.Image) -> tuple[Image.Image, list[Box]]:
+    """Crack a part of a road photo, so that a crack is not known only in generated asphalt."""
+    radius = log_uniform(random, 2.2, 10)
+    gap, boxes = _cracks(random, radius)
+    cracked = _surface(random, gap, radius)
+    road = np.asarray(photo.convert("RGB").resize((SIDE, SIDE), Image.Resampling.BICUBIC), np.float32) / 255
+    near = (2 * ndimage.gaussian_filter(gap, 3)).clip(random.uniform(0, 0.5), 1)[:, :, None]
+    return _photograph(random, road * (cracked / cracked.mean((0, 1))) ** near), boxes
+
+
 def _surface(random: Generator, gap: np.ndarray, radius: float) -> np.ndarray:
     """[SIDE, SIDE, 3], from 0 to about 1. `gap` is 1 where the surface has split."""
     count = int(log_uniform(random, 0.35, 3) * SIDE**2 / radius**2 / 1.2)

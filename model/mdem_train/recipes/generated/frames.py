@@ -17,11 +17,12 @@ from mdem.metadata import DAMAGE
 from mdem.parallel import available_cores, ordered_map
 from mdem.region import Region
 from mdem_train.data import SHIPPED_TYPES, Box, LabelledFrame
-from mdem_train.recipes.generated.asphalt import close_up, with_stones
+from mdem_train.recipes.generated.asphalt import close_up, with_cracks, with_stones
 from mdem_train.recipes.generated.clutter import clutter
 
 ASPHALT, NO_ROAD = "generated_asphalt", "generated_no_road"  # The two sources.
 CLOSE_CAMERAS = ("china_motorbike", "china_drone")
+POTHOLE_CAMERA = "handheld"  # All its photos have one, so a network would take any damage of that look for a pothole.
 FRAMES = TypeAdapter(list[LabelledFrame])
 
 
@@ -48,6 +49,7 @@ class _Pictures(Dataset[LabelledFrame]):
     def __init__(self, photos: Sequence[LabelledFrame], pavement: np.ndarray, folder: Path, count: int) -> None:
         self.photos, self.pavement, self.folder, self.count = photos, pavement, folder, count
         self.close = [index for index, photo in enumerate(photos) if photo.source in CLOSE_CAMERAS]
+        self.handheld = [index for index, photo in enumerate(photos) if photo.source == POTHOLE_CAMERA]
         self.scenery = _scenery(np.random.default_rng(0), photos, pavement, count // 2)
 
     def __len__(self) -> int:
@@ -55,23 +57,30 @@ class _Pictures(Dataset[LabelledFrame]):
 
     def __getitem__(self, number: int) -> LabelledFrame:
         random = np.random.default_rng(number)
-        source, picture, boxes = ASPHALT, None, list[Box]()
+        source, picture, boxes, complete = ASPHALT, None, list[Box](), True
         if number >= self.count:
             source, picture = NO_ROAD, clutter(random, self.scenery)
         elif self.close and number % 3 == 0:
             index = int(random.choice(self.close))
-            picture, boxes = _enlarged(random, self.photos[index], self.pavement[index], damaged=number % 2 == 0)
+            part, boxes = _part(random, self.photos[index], self.pavement[index], damaged=number % 2 == 0)
+            picture = part and with_stones(random, part)
+        elif self.handheld and number % 6 == 2:
+            index = int(random.choice(self.handheld))
+            if part := _part(random, self.photos[index], self.pavement[index], damaged=False)[0]:
+                picture, boxes = with_cracks(random, part)
+                complete = False  # The photo's own cracks were not labelled.
         if picture is None:
             picture, boxes = close_up(random, cracked=number % 2 == 0)
         picture.save(path := self.folder / f"{number}.jpg", quality=92)
         types = frozenset(box.type for box in boxes) - {DAMAGE}
-        return LabelledFrame(path, source, source, bool(boxes), types, frozenset(SHIPPED_TYPES), tuple(boxes))
+        known = frozenset(SHIPPED_TYPES)
+        return LabelledFrame(path, source, source, bool(boxes), types, known, tuple(boxes), complete=complete)
 
 
-def _enlarged(
+def _part(
     random: Generator, photo: LabelledFrame, pavement: np.ndarray, *, damaged: bool
 ) -> tuple[Image.Image | None, list[Box]]:
-    """A small part of a photo, around a crack or on sound road, with stones added. None if there is no such part."""
+    """A small part of a photo, around a crack or on road without a box. None if there is no such part."""
     cracks = [box for box in photo.boxes or () if box.type.endswith("crack")]
     for _ in range(20):
         side = random.uniform(0.16, 0.36)
@@ -84,7 +93,7 @@ def _enlarged(
         moved = [Box(box.type, *((np.array(box[1:]) - (x, y, x, y)) / side).clip(0, 1)) for box in photo.boxes or ()]
         boxes = [box for box in moved if box.x1 > box.x0 and box.y1 > box.y0]
         if bool(boxes) == damaged and _within(pavement, part).min() > 0.5:
-            return with_stones(random, _crop(photo, part)), boxes
+            return _crop(photo, part), boxes
     return None, []
 
 
