@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageChops
 
 from mdem.imaging import reading
 from mdem.imaging.finding import find_files
@@ -29,6 +29,8 @@ def make_files(name: str, folder: Path) -> list[bytes]:
     files = []
     for _ in range(VARIANTS):
         photo = next(frames).resize(size) if name.endswith("enlarged") else _mosaic(frames, size)
+        if name == "12 MP":  # So many frames side by side no longer look like a road, and would be refused.
+            photo = _with_detail(next(frames), photo)
         file = io.BytesIO()
         photo.save(file, format, quality=90)
         files.append(file.getvalue())
@@ -47,14 +49,20 @@ def _mosaic(frames: Iterator[Image.Image], size: tuple[int, int]) -> Image.Image
     return photo
 
 
+def _with_detail(frame: Image.Image, mosaic: Image.Image) -> Image.Image:
+    """The frame enlarged, under the mosaic's fine detail, which is what makes a file heavy."""
+    detail = ImageChops.subtract(mosaic, mosaic.reduce(8).resize(mosaic.size, Image.Resampling.BILINEAR), offset=128)
+    return ImageChops.add(frame.resize(mosaic.size, Image.Resampling.BILINEAR), detail, offset=-128)
+
+
 def _real_frames(folder: Path) -> Iterator[Image.Image]:
     paths = find_files([folder]).images
     return (reading.decode(paths[index]) for index in itertools.cycle(np.random.default_rng(0).permutation(len(paths))))
 
 
 def _generated_frames() -> Iterator[Image.Image]:
-    """Blotches and grain, which compress about as well as real asphalt."""
+    """Grey blotches and grain, which compress about as well as real asphalt."""
     random = np.random.default_rng(0)
     while True:
-        blotches = Image.fromarray(random.integers(90, 150, (12, 12, 3), np.uint8)).resize((384, 384))
-        yield Image.fromarray((np.asarray(blotches) + random.normal(0, 4, (384, 384, 1))).astype(np.uint8))
+        blotches = Image.fromarray(random.integers(110, 130, (12, 12), np.uint8)).resize((384, 384))
+        yield Image.fromarray((np.asarray(blotches) + random.normal(0, 5, (384, 384))).astype(np.uint8)).convert("RGB")
