@@ -3,9 +3,12 @@
 import http.client
 import time
 from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
 
 import pytest
+from PIL import Image
 
+from mdem.service import uploads
 from mdem.service.capacity import uploading
 from tests.service.harness import POTHOLE, eventually, outcome, padded
 
@@ -155,3 +158,12 @@ def test_a_stalled_upload_times_out(serve):
     client = serve(upload_timeout_s=0.2)
     assert outcome(client.begin(POTHOLE[:100], length=len(POTHOLE))) == (408, "upload_stalled")
     assert held(client) == 0
+
+
+@pytest.mark.parametrize("pieces", [1, 2, 3, 64])
+def test_a_file_is_whole_however_many_pieces_it_comes_in(serve, monkeypatch, pieces):
+    monkeypatch.setattr(uploads, "MAX_PIECES", pieces)
+    Image.open(BytesIO(POTHOLE)).resize((700, 700)).save(file := BytesIO(), "png", compress_level=0)
+    client = serve()  # A PNG has checksums, and this one takes several reads.
+    assert client.post("/detect", content=file.getvalue()).json()["damaged"]
+    assert client.post("/detect", files={"file": file.getvalue()}).json()["damaged"]

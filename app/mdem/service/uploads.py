@@ -21,6 +21,7 @@ from mdem.service.schemas import OPTION_NAMES
 from mdem.service.settings import MEGABYTE, Settings
 
 MAX_OTHER_PARTS = 32
+MAX_PIECES = 64  # Of up to about 256 kB each, so an ordinary photo is joined once.
 
 
 @dataclass
@@ -29,6 +30,30 @@ class Upload:
 
     filename: str
     data: bytes
+
+
+class _File:
+    """A file that comes in pieces. A `BytesIO` alone would be moved each time that it grows, at 1 ms a megabyte."""
+
+    def __init__(self) -> None:
+        self._start = BytesIO()
+        self._pieces: list[bytes | memoryview] = []
+
+    def write(self, piece: bytes | memoryview) -> int:
+        self._pieces.append(piece)
+        if len(self._pieces) == MAX_PIECES:  # Joining a large file at its end would take twice its memory.
+            self._start.write(self._join())
+        return len(piece)
+
+    def finish(self) -> bytes:
+        if not self._start.tell():
+            return self._join()
+        self._start.write(self._join())
+        return self._start.getvalue()
+
+    def _join(self) -> bytes:
+        pieces, self._pieces = self._pieces, []
+        return b"".join(pieces)
 
 
 class Body:
@@ -60,8 +85,8 @@ class Body:
             except (FormParserError, ValueError) as error:
                 raise RequestError("bad_form", f"The body is not a valid multipart form: {error}") from error
         elif field == "file":
-            await self._copy_to(file := BytesIO())
-            self.uploads = [Upload("", file.getvalue())]
+            await self._copy_to(file := _File())
+            self.uploads = [Upload("", file.finish())]
             if self.uploads[0].data.startswith(b"--"):
                 detail = "The Content-Type names no form boundary. Let your HTTP library set that header."
                 raise RequestError("bad_form", detail)
@@ -75,7 +100,7 @@ class Body:
             upload.data = b""
         self._memory.release(self._share)
 
-    async def _copy_to(self, sink: BytesIO | MultipartParser) -> None:
+    async def _copy_to(self, sink: _File | MultipartParser) -> None:
         timeout_s, now = self._settings.upload_timeout_s, asyncio.get_running_loop().time
         try:
             async with self._deadline:
@@ -115,12 +140,12 @@ class _Form:
     def __init__(self, field: str, max_files: int) -> None:
         self._field = field
         self._max_files = max_files
-        self._files: list[tuple[str, BytesIO]] = []
+        self._files: list[tuple[str, _File]] = []
         self._other_fields: list[str] = []
         self._complete = False
         self._header_name = self._header_value = b""
         self._headers: dict[bytes, bytes] = {}
-        self._part: BytesIO | Base64Decoder | None = None
+        self._part: _File | Base64Decoder | None = None
 
     def parser(self, boundary: bytes) -> MultipartParser:
         """A parser that hands this form what it finds. The form does not keep it: that cycle would hold the photos."""
@@ -142,7 +167,7 @@ class _Form:
         if not self._files:
             found = ", ".join(f"`{name}`" for name in dict.fromkeys(self._other_fields)) or "no fields"
             raise RequestError("wrong_field", f"The form has {found}. Send the image in the field `{self._field}`.")
-        return [Upload(name, file.getvalue()) for name, file in self._files]
+        return [Upload(name, file.finish()) for name, file in self._files]
 
     def _on_header_name(self, data: bytes, start: int, end: int) -> None:
         self._header_name += data[start:end]
@@ -161,7 +186,7 @@ class _Form:
             # Passing over it would give an answer that looks as if the option had been used.
             raise RequestError("wrong_field", f"`{name}` goes in the URL, as in `?{name}=...`, and not in the form.")
         if name == self._field:
-            self._files.append((filename, file := BytesIO()))
+            self._files.append((filename, file := _File()))
             is_base64 = headers.get(b"content-transfer-encoding", b"").lower() == b"base64"
             self._part = Base64Decoder(file) if is_base64 else file
         else:
@@ -172,7 +197,7 @@ class _Form:
             raise RequestError("wrong_field", f"The form has `{name}`. Send images in the field `{self._field}`.")
 
     def _on_part_data(self, data: bytes, start: int, end: int) -> None:
-        if isinstance(self._part, BytesIO):
+        if isinstance(self._part, _File):
             self._part.write(memoryview(data)[start:end])
         elif self._part:
             self._part.write(data[start:end])
